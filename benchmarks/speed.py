@@ -27,6 +27,14 @@ class Work(NamedTuple):
 
 EVERY_STEP = {"rollout_steps": 1, "warmup_steps": 100, "updates_per_step": 1}
 THEIR_EVERY_STEP = {"train_freq": 1, "learning_starts": 100, "gradient_steps": 1}
+THEIR_DQN = {"double": False, "epsilon_span": 0.1, "target_period": 10_000, "huber_threshold": 1, "max_grad_norm": 10}
+# What minirl adds to these methods by default, and the peer does not do. --extras leaves them on.
+WITHOUT_EXTRAS: dict[str, dict[str, Any]] = {
+    "a2c": {"normalize_advantage": False},
+    "dqn": {"normalize_reward": None, "center_critics": False},
+    "ddpg": {"normalize_reward": None, "center_critics": False, "saturation_penalty": 0, "explore_steps": 0},
+    "sac": {"center_critics": False, "explore_steps": 0},
+}
 WORK = [
     Work("a2c", "CartPole-v1", 12_000, 8, "8 × 5 steps", {"rollout_steps": 5}, {"n_steps": 5}),
     Work(
@@ -53,7 +61,7 @@ WORK = [
         4_000,
         1,
         "1 environment, a batch of 128 at every fourth step",
-        {"rollout_steps": 4, "warmup_steps": 100, "updates_per_step": 0.25, "batch_size": 128, "double": False},
+        EVERY_STEP | {"rollout_steps": 4, "updates_per_step": 0.25, "batch_size": 128} | THEIR_DQN,
         {"train_freq": 4, "learning_starts": 100, "gradient_steps": 1, "batch_size": 128},
     ),
     *(
@@ -104,12 +112,14 @@ def in_a_new_process(run: Callable[[], None]) -> float:
         return pool.submit(_memory_of, run).result()
 
 
-def rows(names: list[str], repeats: int, device: str) -> Iterator[list[str]]:
+def rows(names: list[str], repeats: int, device: str, extras: bool) -> Iterator[list[str]]:
     clock = time.process_time if device == "cpu" else time.perf_counter  # a wait for the GPU is no CPU time
     narrow = []
     for work in WORK:
         if work.algorithm not in (names or [work.algorithm]):
             continue
+        if not extras:
+            work = work._replace(ours=work.ours | WITHOUT_EXTRAS.get(work.algorithm, {}))
         runs = [partial(run, work, device=device) for run in (run_ours, run_theirs)]
         for run in runs:
             run(max(work.steps // 10, 150))  # warm-up: imports and first calls
@@ -127,7 +137,8 @@ if __name__ == "__main__":
     from benchmarks.peer import NAME
 
     options = parser(__doc__, device=True)
-    options.add_argument("--repeats", type=int, default=3)
+    options.add_argument("--repeats", type=int, default=7)
+    options.add_argument("--extras", action="store_true", help="keep what minirl adds to the methods by default")
     arguments = options.parse_args()
     header = ["Method", "Width", "Work", "minirl", NAME, "Ratio", "Peak MB: minirl, peer"]
-    print_table(header, rows(arguments.methods, arguments.repeats, arguments.device))
+    print_table(header, rows(arguments.methods, arguments.repeats, arguments.device, arguments.extras))

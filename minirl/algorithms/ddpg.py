@@ -32,6 +32,7 @@ from minirl.parts.collector import Collector
 from minirl.parts.config import Count, NonNegative, Positive, Rate, Widths
 from minirl.parts.encoder import Encoder
 from minirl.parts.equation import equation
+from minirl.parts.layers import Network
 from minirl.parts.networks import mlp
 from minirl.parts.optimizer import Optimizer
 from minirl.parts.q_networks import QNetworks, Target
@@ -86,7 +87,7 @@ def deterministic_policy_loss(critic: QFunction, obs: Tensor, action: Tensor) ->
     return -critic(obs, action).mean()
 
 
-class Actor(nn.Module):
+class Actor(Network):
     """μ(s), where −1 and 1 are the bounds of each axis."""
 
     def __init__(self, encoder: Encoder, hidden: Widths, axes: int) -> None:

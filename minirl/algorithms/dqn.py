@@ -22,6 +22,7 @@ components gets a set of values for each.
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -137,13 +138,21 @@ class DQN(Agent):
         self.curiosity = Curiosity(self)
 
     def choose(self, obs: Tensor, acting: Acting) -> Tensor:
-        with self.network.perturbed(0.0 if acting.deterministic else self.config.weight_noise, acting.rng):
-            best = self.network(obs, acting).argmax(-1).cpu().numpy()
-        action = best[0] if self.actions.kind == "discrete" else best.T
-        if not acting.deterministic:
-            explores = acting.rng.random(len(action)) < scheduled_epsilon(self.config, self.progress)
-            action[explores] = self.actions.random(explores.sum(), acting.rng)
+        if acting.deterministic:
+            return torch.from_numpy(self.best_actions(obs, acting))
+        with self.network.perturbed(self.config.weight_noise, acting.rng):
+            explores = acting.rng.random(len(obs)) < scheduled_epsilon(self.config, self.progress)
+            count = int(np.count_nonzero(explores))
+            if count == len(obs) and not self.config.recurrent:  # a memory has to see every step
+                return torch.from_numpy(self.actions.random(count, acting.rng))
+            action = self.best_actions(obs, acting)
+        if count:
+            action[explores] = self.actions.random(count, acting.rng)
         return torch.from_numpy(action)
+
+    def best_actions(self, obs: Tensor, acting: Acting) -> np.ndarray:
+        best = self.network(obs, acting).numpy(force=True).argmax(-1)
+        return best[0] if self.actions.kind == "discrete" else best.T
 
     def estimate(self, obs: Tensor, acting: Acting) -> Tensor:
         return self.network(obs, acting).amax(-1).mean(0) * self.reward_scaler.unit
@@ -167,7 +176,7 @@ class DQN(Agent):
         error = target - batch.reweigh(q, target)  # reweigh does nothing unless the replay is prioritized
         loss = (error.square() if config.huber_threshold is None else huber(error, config.huber_threshold)).mean()
         self.optimizer.minimize(loss, self.progress)
-        return {"loss": loss, "q": q.detach().mean() * self.reward_scaler.unit}
+        return {"loss": loss, "q": q.detach().mean().item() * self.reward_scaler.unit}
 
     def iterate(self, collector: Collector) -> Metrics:
         config = self.config

@@ -225,9 +225,10 @@ class TRPO(Agent):
         head.rescale(batch.target)
         explained = explained_variance(batch.old_value, batch.target)
         before = copy.deepcopy(self.critic.state_dict()) if config.undo_worse_critic else None
+        samples, unit = Batch(obs=batch.obs, action=batch.action, target=batch.target), head.scale**2
         for _ in range(config.epochs):
-            for minibatch in batch.minibatches(config.batch_size, self.rng):
-                loss = value_loss(self.critic(minibatch.obs), minibatch.target) / head.scale**2
+            for minibatch in samples.minibatches(config.batch_size, self.rng):
+                loss = value_loss(self.critic(minibatch.obs), minibatch.target) / unit
                 self.optimizer.minimize(loss)
         if before and explained_variance(self.critic(batch.obs), batch.target) < explained:
             self.critic.load_state_dict(before)

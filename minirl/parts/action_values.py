@@ -1,7 +1,7 @@
 """A network with an output for each discrete choice, for methods that act by taking the best."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 import torch
@@ -35,19 +35,22 @@ class ActionValues(Levelled):
         self.register_buffer("padding", torch.tensor(padding), persistent=False)
 
     def forward(self, obs: Tensor, acting: Acting | None = None) -> Tensor:
-        output = self.layers(self.encoder(obs, acting))
-        q = output.reshape(len(output), self.components, -1)
+        q = self.layers(self.encoder(obs, acting))
+        if self.components > 1:
+            q = q.reshape(len(q), self.components, -1)
         if self.dueling:
             value, advantage = q[..., :1], q[..., 1:]
             q = VALUE_GAIN * value + advantage - advantage.mean(-1, keepdim=True)
-        return (q + (self.level + self.padding)).transpose(0, 1)
+        if self.components > 1:
+            return (q + (self.level + self.padding)).transpose(0, 1)
+        return (q + self.level).unsqueeze(0)
+
+    def perturbed(self, std: float, rng: np.random.Generator) -> AbstractContextManager[None]:
+        """Gaussian noise on every weight, inside this block."""
+        return self._perturbed(std, rng) if std else nullcontext()
 
     @contextmanager
-    def perturbed(self, std: float, rng: np.random.Generator) -> Iterator[None]:
-        """Gaussian noise on every weight, inside this block."""
-        if not std:
-            yield
-            return
+    def _perturbed(self, std: float, rng: np.random.Generator) -> Iterator[None]:
         parameters = list(self.parameters())
         clean = flat_values(parameters)
         assign(parameters, clean + std * normal_noise(clean, rng))

@@ -87,6 +87,11 @@ class Actions:
 
     def random(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Uniform actions, in the policy's form."""
+        # The two commonest kinds first: the general case draws the same numbers, several times slower.
+        if self.kind == "discrete":
+            return rng.integers(self.counts[0], size=count)
+        if self.kind == "continuous":
+            return rng.uniform(-1, 1, (count, self.size)).astype(np.float32)
         indices = rng.integers(np.array(self.counts, np.int64), size=(count, len(self.counts)))
         return self._join(indices, rng.uniform(-1, 1, (count, self.size)))
 

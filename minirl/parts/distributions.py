@@ -120,8 +120,9 @@ class Categorical(Distribution):
 
     def sample(self, rng: np.random.Generator) -> Tensor:
         # The largest of logits plus Gumbel noise is an exact sample of the softmax.
-        noise = torch.from_numpy(rng.gumbel(size=tuple(self.logits.shape)).astype(np.float32))
-        return (self.logits + noise.to(self.logits.device)).argmax(-1)
+        logits = self.logits.numpy(force=True)
+        noisy = logits + rng.gumbel(size=logits.shape).astype(np.float32)
+        return torch.from_numpy(np.asarray(noisy.argmax(-1))).to(self.logits.device)
 
     def mode(self) -> Tensor:
         return self.logits.argmax(-1)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from minirl.parts.acting import Acting
+from minirl.parts.layers import Network
 from minirl.parts.memory import Memory, Sequences, Windows
 from minirl.parts.observations import Observations
 
@@ -36,7 +37,7 @@ def image_network(channels: int, height: int, width: int) -> tuple[nn.Sequential
     return nn.Sequential(*modules), features
 
 
-class Encoder(nn.Module):
+class Encoder(Network):
     """Gives `size` features. For plain vectors without memory it has no parameters and changes nothing.
 
     `extra` counts inputs that the method appends to the observation, such as a skill.

@@ -24,10 +24,11 @@ class HeldActions:
         count, rng = len(action), self.rng
         self._steps_left[first] = 0
         starting = (self._steps_left <= 0) & (rng.random(count) < share / (share + MEAN_HOLD * (1 - share)))
-        self._steps_left[starting] = LONGEST_HOLD ** rng.random(starting.sum())
         if self._held is None:
             self._held = action.copy()
-        self._held[starting] = self.actions.random(int(starting.sum()), rng)
+        if starts := int(np.count_nonzero(starting)):
+            self._steps_left[starting] = LONGEST_HOLD ** rng.random(starts)
+            self._held[starting] = self.actions.random(starts, rng)
         holding = self._steps_left > 0
         self._steps_left -= holding
         return np.where(holding.reshape(-1, *[1] * (action.ndim - 1)), self._held, action)

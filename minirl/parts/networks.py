@@ -12,6 +12,7 @@ from minirl.parts.acting import Acting
 from minirl.parts.actions import Actions
 from minirl.parts.distributions import Categorical, Distribution, Gaussian, Independent
 from minirl.parts.encoder import Encoder
+from minirl.parts.layers import Layers, Network
 from minirl.parts.observations import Observations
 
 INITIAL_LOG_STD = -0.5  # bounded actions span -1 to 1, so a wider start would mostly be clipped
@@ -35,7 +36,7 @@ def mlp(
     inputs: int, hidden: Sequence[int], outputs: int, gain: float = 1.0, activation: type[nn.Module] = nn.Tanh
 ) -> nn.Sequential:
     """`gain` scales the last layer's first weights: small for a policy, which should start near uniform."""
-    return nn.Sequential(*hidden_layers(inputs, hidden, activation), linear([inputs, *hidden][-1], outputs, gain))
+    return Layers(*hidden_layers(inputs, hidden, activation), linear([inputs, *hidden][-1], outputs, gain))
 
 
 def spread_biases(layers: nn.Sequential) -> nn.Sequential:
@@ -47,7 +48,7 @@ def spread_biases(layers: nn.Sequential) -> nn.Sequential:
     return layers
 
 
-class PolicyHead(nn.Module):
+class PolicyHead(Network):
     """From features to a distribution that suits the action space."""
 
     def __init__(
@@ -82,7 +83,7 @@ class PolicyHead(nn.Module):
         return Independent(torch.cat([output, log_std], dim=-1), self.counts)
 
 
-class ValueHead(nn.Module):
+class ValueHead(Network):
     """V = scale × network, in reward units, so that one learning rate suits returns of 0.01 and of 1,000."""
 
     scale: Tensor
@@ -111,15 +112,15 @@ class ValueHead(nn.Module):
         size = float(target.abs().mean())
         if not 1e-12 < size < math.inf:
             return
-        self.batches_seen += 1
+        self.batches_seen.add_(1)
         old = float(self.scale)
         new = old + (size - old) * max(1 / float(self.batches_seen), 0.05)
-        for parameter in self.layers[-1].parameters():
+        for parameter in self.layers[-1].parameters(recurse=False):
             parameter.mul_(old / new)
         self.scale.fill_(new)
 
 
-class Policy(nn.Module):
+class Policy(Network):
     """`extra` counts inputs appended to the observation; `options` go to `PolicyHead`."""
 
     def __init__(
@@ -140,7 +141,7 @@ class Policy(nn.Module):
         return self.head(self.encoder(obs, acting))
 
 
-class Critic(nn.Module):
+class Critic(Network):
     def __init__(self, observations: Observations, hidden: Sequence[int]) -> None:
         super().__init__()
         self.encoder = Encoder(observations)
@@ -150,7 +151,7 @@ class Critic(nn.Module):
         return self.head(self.encoder(obs))
 
 
-class ActorCritic(nn.Module):
+class ActorCritic(Network):
     """A policy and a critic on one encoder. With `shared`, the hidden layers serve both as well."""
 
     def __init__(
@@ -165,7 +166,7 @@ class ActorCritic(nn.Module):
         super().__init__()
         self.encoder = Encoder(observations, recurrent)
         common, own = (hidden, ()) if shared else ((), hidden)
-        self.trunk = spread_biases(nn.Sequential(*hidden_layers(self.encoder.size, common)))
+        self.trunk = spread_biases(Layers(*hidden_layers(self.encoder.size, common)))
         features = [self.encoder.size, *common][-1]
         self.actor = PolicyHead(features, own, actions, state_dependent_std)
         self.critic = ValueHead(features, own)

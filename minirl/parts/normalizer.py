@@ -25,9 +25,12 @@ class Normalizer:
         rows = rows.astype(np.float64)
         self.count += len(rows)
         weight = len(rows) / self.count
-        gap = rows.mean(axis=0) - self.mean
+        # ndarray.mean and .var give the same, and cost several times more on a few rows.
+        mean = rows.sum(axis=0) / len(rows)
+        variance = np.square(rows - mean).sum(axis=0) / len(rows)
+        gap = mean - self.mean
         self.mean = self.mean + weight * gap
-        self.variance = (1 - weight) * (self.variance + weight * gap**2) + weight * rows.var(axis=0)
+        self.variance = (1 - weight) * (self.variance + weight * gap**2) + weight * variance
         self._refresh()
 
     def _refresh(self) -> None:

@@ -143,7 +143,7 @@ class Observations:
         if len(self._counts):
             indices = numbers[:, self._real_count :]
             legal[:, self._real_count :] = (indices >= 0) & (indices < self._counts) & (indices == indices.round())
-        if legal.all():
+        if np.count_nonzero(legal) == legal.size:  # quicker than all(), and this runs at every step
             return
         row, column = np.argwhere(~legal)[0]
         field = next(field for field in self._numbers if column < field.columns.stop)

@@ -6,6 +6,7 @@ longer on bookkeeping than on arithmetic; the tests hold these to its results.
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -23,7 +24,7 @@ def flat_gradient(output: Tensor, parameters: Sequence[Tensor], **options: Any) 
     """The gradient of a scalar as one vector, with zeros for parameters that it does not depend on."""
     parts = torch.autograd.grad(output, parameters, allow_unused=True, **options)
     pairs = zip(parts, parameters, strict=True)
-    return torch.cat([(torch.zeros_like(like) if part is None else part).reshape(-1) for part, like in pairs])
+    return torch.cat([(torch.zeros_like(like) if part is None else part).ravel() for part, like in pairs])
 
 
 def gradient_noise_std(scale: float, exponent: float, updates: int) -> float:
@@ -86,8 +87,9 @@ class Optimizer:
             for weight in (part.parameters() if isinstance(part, nn.Module) else [part])
         }
         shares = [torch.full([weight.numel()], rates.get(id(weight), lr) / lr) for weight in self.parameters]
-        self._share_of_lr = torch.cat(shares).to(self.parameters[0].device)
-        self.mean = torch.zeros_like(self._share_of_lr)
+        share_of_lr = torch.cat(shares).to(self.parameters[0].device)
+        self._share_of_lr = share_of_lr if rates else None
+        self.mean = torch.zeros_like(share_of_lr)
         self.square = torch.zeros_like(self.mean)
 
     def minimize(self, loss: Tensor, progress: float = 0.0) -> float:
@@ -99,7 +101,9 @@ class Optimizer:
             raise MiniRLError(
                 f"The {self.name} must be one number with a gradient. Run minirl.check on the functions in `use`."
             )
-        gradient = flat_gradient(loss, self.parameters)
+        gradient, parts = self._workspace
+        found = zip(torch.autograd.grad(loss, self.parameters, allow_unused=True), parts, strict=True)
+        torch._foreach_copy_(parts, [torch.zeros_like(like) if part is None else part for part, like in found])
         norm = require_finite(self.name, loss, gradient)
         if self.max_grad_norm is not None and norm > self.max_grad_norm:
             gradient *= self.max_grad_norm / norm
@@ -111,28 +115,42 @@ class Optimizer:
         self.updates += 1
         if self.updates % 100 == 0:
             self._forget_dead_weights()
-        direction, correction = self._adam(gradient) if self.kind == "adam" else self._rmsprop(gradient)
-        steps = unflatten(direction.mul_(self._share_of_lr), self.parameters)
+        correction = self._adam(gradient) if self.kind == "adam" else self._rmsprop(gradient)
+        if self._share_of_lr is not None:
+            gradient *= self._share_of_lr
         with torch.no_grad():
-            torch._foreach_add_(self.parameters, steps, alpha=-rate * correction)
+            torch._foreach_add_(self.parameters, parts, alpha=-rate * correction)
         return norm
+
+    @cached_property
+    def _workspace(self) -> tuple[Tensor, list[Tensor]]:
+        """One vector, which holds the gradient and then the step's direction, and a view of it for each parameter."""
+        vector = torch.zeros_like(self.mean)
+        return vector, unflatten(vector, self.parameters)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Pickled, the views would come back as copies, and the weights would stop moving.
+        return {name: value for name, value in vars(self).items() if name != "_workspace"}
 
     def _forget_dead_weights(self) -> None:
         """A dead ReLU's averages decay into subnormal numbers, on which many processors crawl."""
         for average in (self.mean, self.square):
             average.mul_(average.abs() > 1e-30)
 
-    def _adam(self, gradient: Tensor) -> tuple[Tensor, float]:
+    def _adam(self, gradient: Tensor) -> float:
+        """Turn `gradient` into the direction, in place, and return a factor for its length."""
         first, second = ADAM_BETAS
         self.mean.lerp_(gradient, 1 - first)
         self.square.lerp_(gradient.square_(), 1 - second)
         # Both averages start at zero; the corrections for that are folded into two scalars.
         root = math.sqrt(1 - second**self.updates)
-        return self.mean / self.square.sqrt().add_(ADAM_EPSILON * root), root / (1 - first**self.updates)
+        torch.div(self.mean, self.square.sqrt().add_(ADAM_EPSILON * root), out=gradient)
+        return root / (1 - first**self.updates)
 
-    def _rmsprop(self, gradient: Tensor) -> tuple[Tensor, float]:
+    def _rmsprop(self, gradient: Tensor) -> float:
         self.square.lerp_(gradient.square(), 1 - RMSPROP_DECAY)
-        return gradient / self.square.sqrt().add_(RMSPROP_EPSILON), 1.0
+        gradient /= self.square.sqrt().add_(RMSPROP_EPSILON)
+        return 1.0
 
     def state_dict(self) -> dict[str, Any]:
         return {"updates": self.updates, "mean": self.mean, "square": self.square}

@@ -11,25 +11,13 @@ from torch import Tensor, nn
 from minirl.parts.acting import Acting
 from minirl.parts.actions import Actions
 from minirl.parts.encoder import Encoder
+from minirl.parts.layers import Layers, Network, StackedLinear
 from minirl.parts.observations import Observations
 
-Network = TypeVar("Network", bound=nn.Module)
+Online = TypeVar("Online", bound=nn.Module)
 
 
-class StackedLinear(nn.Module):
-    """`count` independent linear layers, computed as one batched product: [count, B, in] to [count, B, out]."""
-
-    def __init__(self, count: int, inputs: int, outputs: int) -> None:
-        super().__init__()
-        bound = inputs**-0.5
-        self.weight = nn.Parameter(torch.empty(count, inputs, outputs).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.empty(count, 1, outputs).uniform_(-bound, bound))
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias, inputs, self.weight)
-
-
-class Levelled(nn.Module):
+class Levelled(Network):
     """A critic that adds one number, `level`, to all its values."""
 
     level: Tensor
@@ -50,7 +38,7 @@ class Levelled(nn.Module):
             errors = errors.clamp(-threshold, threshold)
         shift = errors.mean() if weight is None else (errors * weight).mean() / weight.mean()
         shift = shift.nan_to_num(0.0, 0.0, 0.0)  # the loss will report a NaN
-        self.level += shift
+        self.level.add_(shift)
         return q + shift
 
 
@@ -73,8 +61,8 @@ class QNetworks(Levelled):
         self.count, self.discrete = count, actions.kind == "discrete"
         self.encoder = Encoder(observations, recurrent, extra, note="memory_of_critics")
         sizes = [self.encoder.size + actions.size, *hidden, actions.counts[0] if self.discrete else 1]
-        layers = [module for pair in pairwise(sizes) for module in (StackedLinear(count, *pair), nn.ReLU(True))]
-        self.layers = nn.Sequential(*layers[:-1])
+        layers = [module for pair in pairwise(sizes) for module in (StackedLinear(count, *pair), nn.ReLU())]
+        self.layers = Layers(*layers[:-1])
 
     def forward(self, obs: Tensor, action: Tensor | None = None, acting: Acting | None = None) -> Tensor:
         features = self.encoder(obs, acting)
@@ -91,10 +79,10 @@ class QNetworks(Levelled):
             self.encoder(obs, acting)
 
 
-class Target(nn.Module, Generic[Network]):
+class Target(Network, Generic[Online]):
     """A copy of a network that takes no gradient and trails the original. Make it after moving that one."""
 
-    def __init__(self, online: Network) -> None:
+    def __init__(self, online: Online) -> None:
         super().__init__()
         self.network = copy.deepcopy(online).requires_grad_(False)
         self._weights: list[Tensor] = [*self.network.parameters(), *self.network.buffers()]

@@ -35,7 +35,7 @@ class RewardScaler:
             shift, size = self._shift_and_size(float(exact.mean()), float(exact.var(correction=0)))
         else:
             shift, size = self._shift_and_size(self.seen.mean[0], self.seen.variance[0])
-        return (rewards - shift) / size
+        return (rewards - shift if shift else rewards) / size
 
     @property
     def unit(self) -> float:

@@ -32,13 +32,13 @@ def test_the_defaults_are_those_of_a2c():
 @pytest.mark.parametrize(("name", "neutral"), NEUTRAL, ids=str)
 @pytest.mark.parametrize(("kind", "settings"), SHARED, ids=[kind for kind, _ in SHARED])
 def test_the_neutral_setting_gives_the_gradients_of_a2c_in_every_update(name, neutral, kind, settings, monkeypatch):
-    gradients, differentiate = [], optimizer.flat_gradient
+    gradients, require_finite = [], optimizer.require_finite
 
-    def record(*arguments):
-        gradients.append(differentiate(*arguments))
-        return gradients[-1].clone()
+    def record(name, loss, gradient):
+        gradients.append(gradient.clone())
+        return require_finite(name, loss, gradient)
 
-    monkeypatch.setattr(optimizer, "flat_gradient", record)
+    monkeypatch.setattr(optimizer, "require_finite", record)
     train_briefly("a2c", strict(kind), 96, **settings)
     train_briefly(name, strict(kind), 96, **settings, **neutral)
     plain, switched_off = torch.stack(gradients).tensor_split(2)

@@ -1,4 +1,5 @@
 import copy
+import pickle
 
 import numpy as np
 import pytest
@@ -62,3 +63,15 @@ def test_a_bad_loss_or_gradient_changes_nothing(loss):
     with pytest.raises(minirl.MiniRLError, match="critic's loss or its gradient is not finite"):
         optimizer.minimize(loss(weight))
     assert not weight.any() and not optimizer.square.any() and optimizer.updates == 0
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda pair: pickle.loads(pickle.dumps(pair))])
+def test_a_copy_made_midway_takes_the_same_steps(duplicate):
+    weight = torch.tensor([1.0, -2.0], requires_grad=True)
+    optimizer = Optimizer([weight], 0.1)
+    optimizer.minimize(weight.square().sum())
+    twin, twins_optimizer = duplicate((weight, optimizer))
+    for _ in range(3):
+        optimizer.minimize(weight.square().sum())
+        twins_optimizer.minimize(twin.square().sum())
+    assert torch.equal(twin, weight)
