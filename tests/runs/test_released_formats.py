@@ -35,6 +35,10 @@ def test_a_version_1_checkpoint_acts_as_it_did_and_trains_on(name):
     minirl.train(agent, lambda: Strict(agent.observation_space, agent.action_space), 64, progress=False)
 
 
+def test_every_method_has_a_stored_checkpoint():
+    assert {name.partition("-")[0] for name in EXPECTED} == set(minirl.ALGORITHMS)
+
+
 def test_a_version_1_run_resumes_with_its_replay_and_metrics(tmp_path):
     run = shutil.copytree(FIXTURES / "run", tmp_path / "run")
     before = (run / "metrics.csv").read_text(encoding="utf-8")
