@@ -5,7 +5,7 @@ turns the other into a key k. Each query must pick its own key out of the batch'
 
     L = −mean_i log softmax_j(z_i W sg(k_j))_i
 
-Guessing scores ln B. The loss needs no reward, and trains f and W. The critics train f too; the actor does not.
+Guessing scores log B. The loss needs no reward, and trains f and W. The critics train f too; the actor does not.
 SAC's targets read f̄, every update sees random crops, and the agent acts on the centre crop.
 
 Srinivas, Laskin and Abbeel (2020), CURL: contrastive unsupervised representations for reinforcement learning.

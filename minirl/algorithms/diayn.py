@@ -3,7 +3,7 @@
 A skill z is drawn uniformly for each episode and shown to the policy. The aim is the mutual information of
 skill and state. That needs p(z|s), which is unknown, but any discriminator q(z|s) gives a lower bound:
 
-    I(S; Z) = E[log p(z|s) + ln K] = E[log q(z|s) + ln K] + E_s KL(p(·|s) ‖ q(·|s)) ≥ E[log q(z|s) + ln K]
+    I(S; Z) = E[log p(z|s) + log K] = E[log q(z|s) + log K] + E_s KL(p(·|s) ‖ q(·|s)) ≥ E[log q(z|s) + log K]
 
 Both players climb the bound. The discriminator does so by classifying states, and the policy by SAC, with
 the bracket as its reward. SAC's entropy bonus keeps each skill as random as it can afford to be.
@@ -84,9 +84,9 @@ def discriminator_loss(logits: Tensor, skill: Tensor) -> Tensor:
 def skill_reward(logits: Tensor, skill: Tensor) -> Tensor:
     """How much better than chance the skill was recognised, in nats. `logits` is [B, K]; the others are [B].
 
-        r = sg(log q(z|s′) + ln K)
+        r = sg(log q(z|s′) + log K)
 
-    Without ln K every reward would be negative, and ending the episode would be a way to escape them.
+    Without log K every reward would be negative, and ending the episode would be a way to escape them.
     """
     return categorical_log_prob(logits.detach(), skill) + math.log(logits.shape[-1])
 

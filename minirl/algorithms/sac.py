@@ -12,7 +12,7 @@ Haarnoja et al. (2018), Soft actor-critic algorithms and applications.
 Discrete actions: Christodoulou (2019), Soft actor-critic for discrete action settings.
 
 Departures: actions and entropies are measured with each axis scaled to [−1, 1]. The discrete entropy
-target is ½ ln|A|; near its maximum, as in the second paper, it would hold the policy close to uniform.
+target is ½ log|A|; near its maximum, as in the second paper, it would hold the policy close to uniform.
 Two additions let the defaults learn tasks such as Acrobot, where the papers' method can sit still: early
 random actions that are held for a while (explore_steps), and critics that are kept centred (center_critics).
 """
@@ -65,7 +65,7 @@ class SoftConfig(ReplayConfig):
     alpha: Literal["auto"] | NonNegative = "auto"  # the temperature α, or "auto" to learn it
     final_alpha: NonNegative | None = None  # move a fixed α in a straight line to this over the run
     initial_alpha: Positive = 0.2  # where a learned α starts
-    target_entropy: float | None = None  # what a learned α aims for; None is −1 an axis, or ½ ln|A|
+    target_entropy: float | None = None  # what a learned α aims for; None is −1 an axis, or ½ log|A|
     alpha_loss: Literal["alpha", "log_alpha"] = "log_alpha"  # which of the two multiplies the entropy gap
     min_log_std: float = -10.0  # real actions: the policy's log σ is kept above this
     max_log_std: float = 2.0  # and below this
@@ -100,7 +100,7 @@ def squashed_log_prob(mean: Tensor, log_std: Tensor, unsquashed: Tensor) -> Tens
 
         log π(a|s) = log Normal(u; μ, σ) − Σ_j log(1 − tanh² u_j)
 
-    The last term is computed as 2 (ln 2 − u − softplus(−2u)), since tanh u rounds to 1 beyond u ≈ 9.
+    The last term is computed as 2 (log 2 − u − softplus(−2u)), since tanh u rounds to 1 beyond u ≈ 9.
     """
     log_slope = 2 * (math.log(2) - unsquashed - softplus(-2 * unsquashed))
     return gaussian_log_prob(mean, log_std, unsquashed) - log_slope.sum(-1)

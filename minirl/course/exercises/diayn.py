@@ -107,9 +107,9 @@ def bound(draw: Draw) -> Iterator[Case]:
     yield {"joint": torch.tensor([[0.5, 0.0], [0.0, 0.5]]), "logits": torch.tensor([[3.0, 0.0], [0.0, 3.0]])}
 
 
-@bound.mistake("ln K is missing.")
+@bound.mistake("log K is missing.")
 def _(joint: Tensor, logits: Tensor) -> Tensor:
-    """A discriminator that guesses at random should score 0. Yours scores −ln K."""
+    """A discriminator that guesses at random should score 0. Yours scores −log K."""
     return (joint * logits.log_softmax(-1)).sum()
 
 
@@ -163,7 +163,7 @@ def _(logits: Tensor, skill: Tensor) -> Tensor:
 
 @classification.mistake("you sum over the batch instead of averaging.")
 def _(logits: Tensor, skill: Tensor) -> Tensor:
-    """ln K less this loss should estimate the bound, whatever the size of the batch."""
+    """log K less this loss should estimate the bound, whatever the size of the batch."""
     return discriminator_loss(logits, skill) * len(skill)
 
 
@@ -193,15 +193,15 @@ def reward(draw: Draw) -> Iterator[Case]:
     yield from _guesses(draw)
 
 
-@reward.mistake("ln K is missing.")
+@reward.mistake("log K is missing.")
 def _(logits: Tensor, skill: Tensor) -> Tensor:
     """Every reward is then negative, so a skill that can end its episode gains by doing so."""
     return skill_reward(logits, skill) - math.log(logits.shape[-1])
 
 
-@reward.mistake("you subtract ln K.")
+@reward.mistake("you subtract log K.")
 def _(logits: Tensor, skill: Tensor) -> Tensor:
-    """What is subtracted is log p(z) = log(1 / K), which is −ln K. A guess at chance should pay 0."""
+    """What is subtracted is log p(z) = log(1 / K), which is −log K. A guess at chance should pay 0."""
     return skill_reward(logits, skill) - 2 * math.log(logits.shape[-1])
 
 

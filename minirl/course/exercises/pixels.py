@@ -129,20 +129,20 @@ def _(logits: Tensor) -> Tensor:
 @matching.mistake("you apply the softmax twice.")
 def _(logits: Tensor) -> Tensor:
     """cross_entropy takes logits. Given probabilities, it sees scores between 0 and 1, and the loss can fall
-    less than 1 below ln B."""
+    less than 1 below log B."""
     return contrastive_loss(logits.softmax(-1))
 
 
 @matching.mistake("you treat the shifted logits as probabilities.")
 def _(logits: Tensor) -> Tensor:
     """Subtracting each row's maximum leaves nothing above 0, so clipping makes every entry the same. The loss
-    stays at ln B, with no gradient."""
+    stays at log B, with no gradient."""
     return contrastive_loss((logits - logits.amax(-1, keepdim=True)).clamp(1e-7, 1).log())
 
 
 @matching.mistake("you sum over the queries.")
 def _(logits: Tensor) -> Tensor:
-    """Take the mean, so that guessing scores ln B."""
+    """Take the mean, so that guessing scores log B."""
     return contrastive_loss(logits) * len(logits)
 
 

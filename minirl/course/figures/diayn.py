@@ -182,7 +182,7 @@ def one_skill(seen: Portrait, skill: int) -> Picture:
     most = math.log(len(seen.paths))
     reward = np.log(np.maximum(seen.guesses[..., skill], 1e-30)) + most
     mesh = right.imshow(reward, origin="lower", extent=(-1, 1, -1, 1), cmap="PuOr_r", vmin=-2 * most, vmax=2 * most)
-    figure.colorbar(mesh, label="log q(z | s) + ln K", extend="min").ax.set_ylim(-2 * most, most)
+    figure.colorbar(mesh, label="log q(z | s) + log K", extend="min").ax.set_ylim(-2 * most, most)
     right.plot(*seen.paths[skill].mean(0).T, color=BLACK)
     _room(right, "its reward, and its mean path")
     return figure

@@ -30,7 +30,7 @@ def pictures(titled: Mapping[str, Any]) -> Picture:
 
 
 def matching_game(exact: Tensor, learned: Tensor, gains: Mapping[int, float], information: float) -> Picture:
-    """The two tables are density ratios, [query, key]. `gains` is ln B − L for each B."""
+    """The two tables are density ratios, [query, key]. `gains` is log B − L for each B."""
     figure, (*tables, ax) = new_figure(3, size=(9.5, 3), width_ratios=[1, 1, 1.4])
     for each, table, title in zip(tables, (exact, learned), ("ρ, exactly", "exp W, rescaled"), strict=True):
         image = each.imshow(table.detach(), vmin=0, vmax=float(exact.max()))
@@ -39,7 +39,7 @@ def matching_game(exact: Tensor, learned: Tensor, gains: Mapping[int, float], in
     tables[0].set_ylabel("cell in the query's crop")
     figure.colorbar(image, ax=tables, shrink=0.8)
     sizes = list(gains)
-    ax.plot(sizes, list(gains.values()), "o-", color=BLUE, label="ln B − L")
+    ax.plot(sizes, list(gains.values()), "o-", color=BLUE, label="log B − L")
     ax.axhline(information, color=BLACK, linestyle="--", label="mutual information")
     ax.set_xscale("log")
     ax.set_xticks(sizes, list(map(str, sizes)))
@@ -53,7 +53,7 @@ def contrastive_curve(agent: Agent, batch_size: int) -> Picture:
     figure, ax = new_figure(size=(6.4, 2.7))
     steps, loss = agent.history["step"], agent.history["contrastive_loss"]
     ax.plot(steps, loss, color=BLUE)
-    ax.axhline(math.log(batch_size), color=GREY, linestyle=":", label=f"guessing: ln {batch_size}")
+    ax.axhline(math.log(batch_size), color=GREY, linestyle=":", label=f"guessing: log {batch_size}")
     label_steps(ax, "contrastive loss")
     ax.set(xlim=(0, None), ylim=(0, None))
     ax.legend(frameon=False, loc="center right")
