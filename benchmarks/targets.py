@@ -55,8 +55,12 @@ TARGETS = [
     Target("option_critic", ROOMS, 16, "steps", mean_sampled_length),
     *(Target(name, ROOMS, 18, "steps", mean_sampled_length) for name in ("ioc", "aoc", "ppoc")),
     Target("diayn", "minirl/Navigation-v0", 95, "% of skills told apart", skills_told_apart),
-    *(Target(name, CARTPOLE) for name in ("rvf", "fir_a2c", "budgeted_a2c")),
+    *(Target(name, CARTPOLE) for name in ("rvf", "smoothed_a2c", "fir_a2c", "budgeted_a2c")),
+    Target("rvf", "minirl/YChain-v0"),
     Target("smoothed_a2c", "minirl/Cue-v0"),
+    Target("fir_a2c", "minirl/Ladder-v0"),
+    Target("budgeted_a2c", "minirl/Xor-v0"),
     Target("curl", "minirl/Chase-v0"),
+    Target("curl", "minirl/ChaseContinuous-v0"),
     Target("attention_a2c", "minirl/Catch-v0"),
 ]

@@ -4,7 +4,7 @@ import pytest
 import minirl
 from minirl.runs.curves import learning_curve
 from minirl.runs.references import all_references, find_reference
-from minirl.runs.settings import preset_for
+from minirl.runs.settings import preset_for, presets
 from minirl.runs.statistics import bootstrap_interval, interquartile_mean
 
 
@@ -15,8 +15,9 @@ def test_the_interquartile_mean_and_its_interval():
     assert high - low == pytest.approx(2 * 1.96 / 20, rel=0.15)
 
 
-def test_every_method_has_stored_results_and_they_are_of_todays_presets():
-    assert {reference.algorithm for reference in all_references()} == set(minirl.ALGORITHMS)
+def test_every_preset_for_one_task_has_stored_results_of_todays_settings():
+    stored = {(reference.algorithm, reference.env) for reference in all_references()}
+    assert stored == {(name, env) for name in minirl.ALGORITHMS for env in presets()[name] if "*" not in env}
     stale = [
         reference.algorithm
         for reference in all_references()
