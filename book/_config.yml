@@ -18,6 +18,8 @@ sphinx:
   config:
     nb_execution_raise_on_error: true
     nb_execution_show_tb: true
+    nb_merge_streams: true
     myst_heading_anchors: 3
     html_theme_options:
       use_download_button: false
+      navbar_persistent: []  # anything here brings a second header, which takes over the sidebars' buttons

@@ -1,4 +1,4 @@
-"""The solutions as pages of the book: each exercise as its stub, with the answer folded beneath."""
+"""The solutions as pages of the book: each exercise as its stub, with its hints and then its answer folded beneath."""
 
 import hashlib
 import os
@@ -10,6 +10,7 @@ from minirl.course import notebooks
 from minirl.course.widgets import STATIC_PAGE
 
 ONLY_THESE = "MINIRL_BOOK_EXECUTE"  # such as "00,01": the other lessons are built without their outputs
+HINTS = re.compile(r"(<details><summary>Hint.*?</details>\s*)+", re.DOTALL)
 
 
 def lesson_pages(checkout: Path) -> dict[str, str]:
@@ -20,7 +21,7 @@ def lesson_pages(checkout: Path) -> dict[str, str]:
         # The cache is keyed on the code cells, so naming the package's contents in one makes it expire.
         setup = _cell("code", "setup", f"import os\nos.environ[{STATIC_PAGE!r}] = {fingerprint!r}")
         setup["metadata"]["tags"] = ["remove-cell"]
-        notebook["cells"] = [setup, *(shown for cell in notebook["cells"] for shown in _as_shown(cell))]
+        notebook["cells"] = _hints_first([setup, *(shown for cell in notebook["cells"] for shown in _as_shown(cell))])
         if chosen is not None and path.name[:2] not in chosen.split(","):
             notebook["metadata"] = notebook["metadata"] | {"mystnb": {"execution_mode": "off"}}
         pages[path.name] = notebooks.dumps(notebook)
@@ -40,6 +41,15 @@ def _as_shown(cell: dict[str, Any]) -> list[dict[str, Any]]:
         cell["metadata"] = {"tags": ["hide-cell"], "mystnb": prompts}
         return [_cell("markdown", f"{cell['id']}-stub", f"```python\n{stub}\n```"), cell]
     return [cell]
+
+
+def _hints_first(cells: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Move each exercise's hints up to its stub, so that a reader meets them before the answer."""
+    for stub, after in zip(cells, cells[2:], strict=False):
+        if stub["id"].endswith("-stub") and (hints := HINTS.match(source := notebooks.source_of(after))):
+            notebooks.set_source(stub, f"{notebooks.source_of(stub)}\n\n{hints[0]}")
+            notebooks.set_source(after, source[hints.end() :])
+    return cells
 
 
 def _with_html_mathematics(summary: re.Match[str]) -> str:

@@ -60,11 +60,41 @@ def test_mathematics_is_rendered_and_every_lesson_fits_a_phone(page, site, mathj
                     ...all('mjx-merror, mjx-mtext[style*=red]').map(e => e.outerHTML),
                     ...all(':is(p, li, summary, td)').map(e => e.textContent).filter(t => /\\$\\S/.test(t)),
                     ...all('p').filter(e => parseFloat(getComputedStyle(e).fontSize) < 12).map(e => 'small text'),
+                    ...all('div.math mjx-math').filter(e => e.getBoundingClientRect().left < 0).map(e => 'cut off'),
                     ...(document.documentElement.scrollWidth > innerWidth + 1 ? ['wider than the screen'] : []),
                 ]
             }""")
         ]
     assert page.locator("mjx-container").count() > 0 and faults == []
+
+
+def test_on_a_laptop_no_formula_needs_scrolling(page, site, mathjax):
+    if mathjax is None:
+        pytest.skip("no copy of MathJax; .ci/browser.sh fetches one")
+    for name in pages(["lessons/"]):
+        page.goto(site + name)
+        page.evaluate("MathJax.startup.promise")
+        excess = page.eval_on_selector_all(FORMULAS, "all => all.map(e => e.scrollWidth - e.clientWidth)")
+        assert max(excess) <= 3, name
+
+
+FORMULAS = "article div.math, article mjx-container[display]"
+
+
+def test_on_a_laptop_a_button_opens_the_contents_of_a_page(page, site):
+    page.goto(site + "lessons/02_a2c.html")
+    assert page.locator("a[href='#train-it']:not(.headerlink):visible").count() == 0
+    page.locator("button.secondary-toggle:visible").click()
+    page.locator("a[href='#train-it']:not(.headerlink):visible").click(timeout=5000)
+    assert page.url.endswith("#train-it")
+
+
+def test_on_a_phone_the_menu_leads_to_another_lesson(page, site):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(site + "lessons/02_a2c.html")
+    page.locator("button.primary-toggle:visible").click()
+    page.locator("dialog[open] a[href*='04_ppo']").first.click(timeout=5000)
+    page.wait_for_url("**/04_ppo.html")
 
 
 def test_figures_load_and_no_internal_link_is_broken(page, site):
@@ -89,6 +119,7 @@ ABSOLUTE = "all => all.map(e => new URL(e.getAttribute('href'), location.href).h
 
 def test_hints_and_solutions_are_folded_and_open(page, site):
     page.goto(site + "lessons/02_a2c.html")
+    assert page.locator("article summary").all_inner_texts()[:2] == ["Hint", "Show the solution"]
     for fold, inside in [("details:not(.hide)", "p"), ("details.hide", "pre")]:
         details = page.locator(f"article {fold}").first
         assert not details.locator(f":scope > :not(summary) {inside}, :scope > {inside}").first.is_visible()
