@@ -71,11 +71,13 @@ class Comparison:
 
     def __repr__(self) -> str:
         width = max(map(len, self.returns))
-        lines = [f"{'':{width}}  final return  95% interval        by seed"]
-        for label, (low, high) in self.intervals.items():
-            returns, interval = self.returns[label], f"{low:.4g} to {high:.4g}"
+        intervals = {label: f"{low:.4g} to {high:.4g}" for label, (low, high) in self.intervals.items()}
+        room = max(18, *map(len, intervals.values()))
+        lines = [f"{'':{width}}  final return  {'95% interval':{room}}  by seed"]
+        for label, interval in intervals.items():
+            returns = self.returns[label]
             by_seed = " ".join(f"{value:.4g}" for value in returns)
-            lines.append(f"{label:{width}}  {returns.mean():12.4g}  {interval:18}  {by_seed}")
+            lines.append(f"{label:{width}}  {returns.mean():12.4g}  {interval:{room}}  {by_seed}")
         return "\n".join(lines)
 
 

@@ -193,6 +193,8 @@ def episode_lengths(comparison: Comparison, lengths: Mapping[str, Sequence[Seque
     figure, (left, right) = new_figure(2, size=(9, 3.2))
     comparison.plot("length", left)
     label_steps(left, "steps per episode, in training")
+    left.set_ylim(0, 1.15 * left.get_ylim()[1])  # room for the legend
+    left.legend(frameon=False, ncols=2, loc="upper center")
     for index, table in enumerate(map(np.array, lengths.values())):
         across = index + np.linspace(-0.2, 0.2, len(table))[:, None] + np.zeros_like(table)
         right.plot(across.ravel(), table.ravel(), "o", color=COLOURS[index], alpha=0.7)

@@ -15,7 +15,7 @@ import minirl
 from minirl.algorithms.budgeted_a2c import BudgetedA2C
 from minirl.envs.four_rooms import CELLS, WALLS
 from minirl.envs.sparse import GOAL, SCREEN_ROOM, START
-from minirl.runs.curves import BLACK, BLUE, GREEN, GREY, VERMILION, Picture, new_figure
+from minirl.runs.curves import BLACK, BLUE, GREY, VERMILION, Picture, new_figure
 
 
 class Visits:
@@ -116,15 +116,11 @@ def gates(agent: BudgetedA2C) -> Picture:
 
 def return_against_cost(results: Mapping[float, Sequence[tuple[float, float]]]) -> Picture:
     """`results` holds each seed's (cost, return), by λ."""
-    figure, (left, right) = new_figure(2, size=(9, 3.2))
-    colours = BLUE, GREEN, BLACK, VERMILION, GREY
-    for index, ((weight, pairs), mark) in enumerate(zip(results.items(), "os^Dv", strict=False)):
-        costs, returns = np.transpose(pairs)
-        style = {"marker": mark, "linestyle": "", "color": colours[index], "fillstyle": "none"}
-        left.plot(index + np.linspace(-0.25, 0.25, len(costs)), costs, **style)
-        right.plot(costs, returns, markersize=6 + 3 * index, label=f"λ = {weight:g}", **style)
-    left.set_xticks(range(len(results)), [f"{weight:g}" for weight in results])
-    left.set(xlabel="price λ (a mark for each seed)", ylabel="cost C", ylim=(-0.05, 1.1))
-    right.set(xlabel="cost C", ylabel="mean return", xlim=(-0.07, 1.07), ylim=(0.2, 1.07))
-    right.legend(frameon=False, loc="lower right", labelspacing=0.9)
+    figure, axes = new_figure(2, size=(9, 3.2))
+    for index, pairs in enumerate(results.values()):
+        for ax, values in zip(axes, np.transpose(pairs), strict=True):
+            ax.plot(index + np.linspace(-0.22, 0.22, len(values)), values, "o", color=BLUE, alpha=0.8)
+    for ax, label in zip(axes, ("cost C", "mean return"), strict=True):
+        ax.set_xticks(range(len(results)), [f"{weight:g}" for weight in results])
+        ax.set(xlabel="price λ (a dot for each seed)", ylabel=label, ylim=(-0.05, 1.1))
     return figure

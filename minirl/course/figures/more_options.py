@@ -12,16 +12,15 @@ from torch import Tensor
 from minirl.algorithms.aoc import AOC
 from minirl.algorithms.ioc import IOC
 from minirl.algorithms.ppoc import PPOC
-from minirl.course.figures.option_critic import COLUMNS, ROWS, _draw_walk, _floor_plan, _shade, _walk
+from minirl.course.figures.option_critic import ARROWS, COLUMNS, ROWS, _draw_walk, _floor_plan, _shade, _walk
 from minirl.envs.four_rooms import CELLS, MOVES, WALLS, four_rooms
 from minirl.envs.option_chain import OptionChain
 from minirl.parts.agent import Agent
 from minirl.parts.batch import Batch
 from minirl.parts.options import next_option
 from minirl.runs.comparison import Comparison
-from minirl.runs.curves import BLUE, COLOURS, GREY, VERMILION, Picture, label_steps, new_figure
+from minirl.runs.curves import BLACK, BLUE, COLOURS, GREY, VERMILION, Picture, label_steps, new_figure
 
-ARROWS = "↑→↓←"
 # Each cell's room, clockwise from the upper left. A door counts as the room to its west or north.
 ROOMS = np.where(COLUMNS <= 6, np.where(ROWS <= 6, 0, 3), np.where(ROWS <= 7, 1, 2))
 
@@ -85,8 +84,9 @@ def price_of_stopping(walkers: Mapping[float, OptionChain], means: Mapping[float
     middle.set_title("shaded: where → carries on", fontsize=10)
     place = list(walkers).index(cost)
     for key, label, style in (("steps", "steps to the goal", "-"), ("length", "steps that an option lasts", "--")):
-        (line,) = right.plot([each[key] for each in means.values()], style, label=f"{label}: {means[cost][key]:.1f}")
-        right.plot(place, means[cost][key], "o", color=line.get_color(), markersize=8)
+        # In black, since the colours stand for options.
+        right.plot([each[key] for each in means.values()], style, color=BLACK, label=f"{label}: {means[cost][key]:.1f}")
+        right.plot(place, means[cost][key], "o", color=BLACK, markersize=7)
     right.set_xticks(range(len(walkers)), [f"{each:g}" for each in walkers], fontsize=8)
     right.set(xlabel="η, the cost of a stop", ylabel="mean steps", ylim=(0, 46))
     right.legend(frameon=False, loc="upper left", fontsize=9)
@@ -124,7 +124,7 @@ def gradient_check(exact: Tensor, estimates: Mapping[str, Tensor], right: int = 
         ax.axline((0, 0), slope=1, color=GREY, linewidth=1)
         ax.plot(exact.flatten(), estimate.flatten(), "o", color=BLUE if index < right else VERMILION, alpha=0.8)
         ax.set(xlabel="exact gradient", ylabel="" if index else "estimate from episodes")
-        ax.set_title(title, fontsize=10)
+        ax.set_title(f"{title}\nrelative error: {(estimate - exact).norm() / exact.norm():.0%}", fontsize=10)
         ax.locator_params(nbins=5)
     return figure
 

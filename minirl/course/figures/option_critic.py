@@ -11,13 +11,14 @@ from matplotlib.ticker import LogFormatter
 from torch import Tensor
 
 from minirl.algorithms.option_critic import OptionCritic
-from minirl.envs.four_rooms import CELLS, EAST_DOOR, MOVES, WALLS, four_rooms
+from minirl.envs.four_rooms import CELLS, EAST_DOOR, WALLS, four_rooms
 from minirl.envs.option_chain import OptionChain
 from minirl.parts.agent import Agent
 from minirl.runs.comparison import Comparison
 from minirl.runs.curves import BLACK, BLUE, COLOURS, GREY, LINE_STYLES, VERMILION, Picture, label_steps, new_figure
 
 ROWS, COLUMNS = np.array(CELLS).T
+ARROWS = "↑→↓←"
 WINDOW = 20_000  # steps in each point of the goal switch's curves
 TIME_LIMIT = 1000
 CORNERS = "↖↗↘↙"
@@ -128,9 +129,9 @@ def option_maps(agent: Agent) -> Picture:
     for option, (top, bottom) in enumerate(axes.T):
         share = visits[:, option] / visits.sum(1)
         used = _shade(top, share, cmap="Blues", vmin=0, vmax=1)
-        down, right = np.array(MOVES)[chain.policies[:, option].argmax(-1)][live].T
-        colours = np.where(share[live] > 0.6, "white", "black")
-        top.quiver(COLUMNS[live], ROWS[live], right, -down, color=colours, pivot="middle", scale=18, width=0.009)
+        for cell in np.flatnonzero(live):
+            arrow, colour = ARROWS[chain.policies[cell, option].argmax()], "white" if share[cell] > 0.6 else "black"
+            top.text(COLUMNS[cell], ROWS[cell], arrow, color=colour, ha="center", va="center", fontsize=9)
         stops = _shade(bottom, np.where(live, chain.beta[:, option], np.nan), cmap="Oranges", vmin=0, vmax=1)
         usage = f"{summary['shares'][option]:.0%} of steps, lasts {summary['lengths'][option]:.1f}"
         top.set_title(f"option {option}\n{usage}", fontsize=9)

@@ -53,10 +53,10 @@ def contrastive_curve(agent: Agent, batch_size: int) -> Picture:
     figure, ax = new_figure(size=(6.4, 2.7))
     steps, loss = agent.history["step"], agent.history["contrastive_loss"]
     ax.plot(steps, loss, color=BLUE)
-    ax.axhline(math.log(batch_size), color=GREY, linestyle=":", label=f"guessing: log {batch_size}")
+    ax.axhline(math.log(batch_size), color=GREY, linestyle=":")
+    ax.text(steps[-1], 0.97 * math.log(batch_size), f"guessing: log {batch_size}", ha="right", va="top")
     label_steps(ax, "contrastive loss")
     ax.set(xlim=(0, None), ylim=(0, None))
-    ax.legend(frameon=False, loc="center right")
     return figure
 
 
