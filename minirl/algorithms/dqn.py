@@ -111,8 +111,8 @@ def huber(error: Tensor, threshold: float) -> Tensor:
 
     ½ δ²  if |δ| ≤ k        k (|δ| − ½ k)  otherwise
     """
-    size = error.abs()
-    return torch.where(size <= threshold, 0.5 * error.square(), threshold * (size - 0.5 * threshold))
+    slope = error.detach().clamp(-threshold, threshold)
+    return slope * (error - 0.5 * slope)  # the tangent at δ, which has the loss's value and gradient
 
 
 def scheduled_epsilon(config: Config, progress: float) -> float:
@@ -168,7 +168,7 @@ class DQN(Agent):
             else:
                 target = q_learning_target(reward, next_q, batch.terminated, gamma)
         q = value_of_action(self.network(batch.obs), batch.action.reshape(len(batch), -1).T)
-        if config.component_loss == "joint":  # the value of a whole action is the mean over its components
+        if len(q) > 1 and config.component_loss == "joint":  # a whole action's value is the mean over its components
             q, target = q.mean(0), target.mean(0)
         if config.center_critics:
             q = self.network.recentre(q, target, batch.weight, config.huber_threshold)
