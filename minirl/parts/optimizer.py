@@ -20,11 +20,14 @@ ADAM_BETAS, ADAM_EPSILON = (0.9, 0.999), 1e-8
 RMSPROP_DECAY, RMSPROP_EPSILON = 0.99, 1e-5
 
 
+def _gradients(output: Tensor, parameters: Sequence[Tensor], **options: Any) -> list[Tensor]:
+    parts = torch.autograd.grad(output, parameters, allow_unused=True, **options)
+    return [torch.zeros_like(like) if part is None else part for part, like in zip(parts, parameters, strict=True)]
+
+
 def flat_gradient(output: Tensor, parameters: Sequence[Tensor], **options: Any) -> Tensor:
     """The gradient of a scalar as one vector, with zeros for parameters that it does not depend on."""
-    parts = torch.autograd.grad(output, parameters, allow_unused=True, **options)
-    pairs = zip(parts, parameters, strict=True)
-    return torch.cat([(torch.zeros_like(like) if part is None else part).ravel() for part, like in pairs])
+    return torch.cat([part.ravel() for part in _gradients(output, parameters, **options)])
 
 
 def gradient_noise_std(scale: float, exponent: float, updates: int) -> float:
@@ -102,8 +105,7 @@ class Optimizer:
                 f"The {self.name} must be one number with a gradient. Run minirl.check on the functions in `use`."
             )
         gradient, parts = self._workspace
-        found = zip(torch.autograd.grad(loss, self.parameters, allow_unused=True), parts, strict=True)
-        torch._foreach_copy_(parts, [torch.zeros_like(like) if part is None else part for part, like in found])
+        torch._foreach_copy_(parts, _gradients(loss, self.parameters))
         norm = require_finite(self.name, loss, gradient)
         if self.max_grad_norm is not None and norm > self.max_grad_norm:
             gradient *= self.max_grad_norm / norm
