@@ -12,7 +12,16 @@ from torch import Tensor
 from minirl.algorithms.aoc import AOC
 from minirl.algorithms.ioc import IOC
 from minirl.algorithms.ppoc import PPOC
-from minirl.course.figures.option_critic import ARROWS, COLUMNS, ROWS, _draw_walk, _floor_plan, _shade, _walk
+from minirl.course.figures.option_critic import (
+    ARROWS,
+    COLUMNS,
+    ROWS,
+    _against_exact,
+    _draw_walk,
+    _floor_plan,
+    _shade,
+    _walk,
+)
 from minirl.envs.four_rooms import CELLS, MOVES, WALLS, four_rooms
 from minirl.envs.option_chain import OptionChain
 from minirl.parts.agent import Agent
@@ -121,11 +130,9 @@ def gradient_check(exact: Tensor, estimates: Mapping[str, Tensor], right: int = 
     """A panel for each estimate, with a point for each parameter. The first `right` are meant to agree."""
     figure, axes = new_figure(len(estimates), size=(3.1 * len(estimates), 3.1), sharey=True)
     for index, (ax, (title, estimate)) in enumerate(zip(axes, estimates.items(), strict=True)):
-        ax.axline((0, 0), slope=1, color=GREY, linewidth=1)
-        ax.plot(exact.flatten(), estimate.flatten(), "o", color=BLUE if index < right else VERMILION, alpha=0.8)
+        error, colour = (estimate - exact).norm() / exact.norm(), BLUE if index < right else VERMILION
+        _against_exact(ax, exact, estimate, colour, f"{title}\nrelative error: {error:.0%}")
         ax.set(xlabel="exact gradient", ylabel="" if index else "estimate from episodes")
-        ax.set_title(f"{title}\nrelative error: {(estimate - exact).norm() / exact.norm():.0%}", fontsize=10)
-        ax.locator_params(nbins=5)
     return figure
 
 

@@ -80,12 +80,16 @@ def gradient_check(panels: Mapping[str, tuple[Tensor, Tensor]]) -> Picture:
     """Each panel is (estimate, exact), with a point for each parameter."""
     figure, axes = new_figure(len(panels), size=(3.1 * len(panels), 3.1))
     for ax, (title, (estimate, exact)), colour in zip(axes, panels.items(), (BLUE, BLUE, VERMILION), strict=False):
-        ax.axline((0, 0), slope=1, color=GREY, linewidth=1)
-        ax.plot(exact.flatten(), estimate.flatten(), "o", color=colour, alpha=0.8)
+        _against_exact(ax, exact, estimate, colour, title)
         ax.set(xlabel="exact gradient of J", ylabel="estimate from episodes")
-        ax.set_title(title, fontsize=10)
-        ax.locator_params(nbins=5)
     return figure
+
+
+def _against_exact(ax: Axes, exact: Tensor, estimate: Tensor, colour: str, title: str) -> None:
+    ax.axline((0, 0), slope=1, color=GREY, linewidth=1)
+    ax.plot(exact.flatten(), estimate.flatten(), "o", color=colour, alpha=0.8)
+    ax.set_title(title, fontsize=10)
+    ax.locator_params(nbins=5)
 
 
 @torch.no_grad()
