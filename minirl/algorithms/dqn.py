@@ -111,8 +111,8 @@ def huber(error: Tensor, threshold: float) -> Tensor:
 
     ½ δ²  if |δ| ≤ k        k (|δ| − ½ k)  otherwise
     """
-    slope = error.detach().clamp(-threshold, threshold)
-    return slope * (error - 0.5 * slope)  # the tangent at δ, which has the loss's value and gradient
+    size = error.abs()
+    return torch.where(size <= threshold, 0.5 * error.square(), threshold * (size - 0.5 * threshold))
 
 
 def scheduled_epsilon(config: Config, progress: float) -> float:
