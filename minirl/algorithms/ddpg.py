@@ -23,7 +23,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from minirl.algorithms.dqn import huber
+from minirl.algorithms.dqn import regression_loss
 from minirl.parts.acting import Acting
 from minirl.parts.action_noise import ActionNoiseConfig, explore, with_noise
 from minirl.parts.agent import Agent, Metrics, Setup
@@ -141,9 +141,8 @@ class DDPG(Agent):
         q = self.critic(batch.obs, batch.action)
         if config.center_critics:
             q = self.critic.recentre(q, target, batch.weight, config.huber_threshold)
-        error = target - batch.reweigh(q, target)  # reweigh does nothing unless the replay is prioritized
-        losses = error.square() if config.huber_threshold is None else huber(error, config.huber_threshold)
-        critic_loss = losses.mean()
+        q = batch.reweigh(q, target)  # does nothing unless the replay is prioritized
+        critic_loss = regression_loss(q, target, config.huber_threshold)
         self.critic_optimizer.minimize(critic_loss, self.progress)
 
         # The gradient passes through the critic, but this optimiser moves only the actor.

@@ -25,6 +25,7 @@ from typing import Literal
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import huber_loss, mse_loss
 
 from minirl.parts.acting import Acting
 from minirl.parts.action_values import ActionValues
@@ -34,7 +35,7 @@ from minirl.parts.collector import Collector
 from minirl.parts.config import Count, Fraction, NonNegative, Positive, Rate, Whole, Widths
 from minirl.parts.curiosity import Curiosity, CuriosityConfig
 from minirl.parts.encoder import Encoder
-from minirl.parts.equation import equation
+from minirl.parts.equation import equation, is_replaced
 from minirl.parts.errors import MiniRLError
 from minirl.parts.lookahead import look_ahead, require_room_to_look_ahead
 from minirl.parts.memory import SequenceConfig
@@ -42,6 +43,7 @@ from minirl.parts.optimizer import Optimizer
 from minirl.parts.q_networks import Target
 from minirl.parts.replay import Replay, ReplayConfig
 from minirl.parts.reward_scaler import RewardScaler, RewardScaling
+from minirl.parts.transfer import to_array
 
 Discount = float | Tensor  # γ, or with `lookahead` a power of it for each sample
 
@@ -115,6 +117,15 @@ def huber(error: Tensor, threshold: float) -> Tensor:
     return torch.where(size <= threshold, 0.5 * error.square(), threshold * (size - 0.5 * threshold))
 
 
+def regression_loss(q: Tensor, target: Tensor, huber_threshold: float | None) -> Tensor:
+    """The mean of δ² or, given a threshold, of Huber's loss, where δ = sg(y) − Q. The inputs have one shape."""
+    if huber_threshold is None:
+        return mse_loss(q, target.detach())
+    if is_replaced("huber"):
+        return huber(target.detach() - q, huber_threshold).mean()
+    return huber_loss(q, target.detach(), delta=huber_threshold)  # the same, fused into one operation
+
+
 def scheduled_epsilon(config: Config, progress: float) -> float:
     done = min(progress / config.epsilon_span, 1.0) if config.epsilon_span else 1.0
     return config.epsilon + done * (config.final_epsilon - config.epsilon)
@@ -151,7 +162,7 @@ class DQN(Agent):
         return torch.from_numpy(action)
 
     def best_actions(self, obs: Tensor, acting: Acting) -> np.ndarray:
-        best = self.network(obs, acting).numpy(force=True).argmax(-1)
+        best = to_array(self.network(obs, acting)).argmax(-1)
         return best[0] if self.actions.kind == "discrete" else best.T
 
     def estimate(self, obs: Tensor, acting: Acting) -> Tensor:
@@ -173,8 +184,8 @@ class DQN(Agent):
         if config.center_critics:
             q = self.network.recentre(q, target, batch.weight, config.huber_threshold)
 
-        error = target - batch.reweigh(q, target)  # reweigh does nothing unless the replay is prioritized
-        loss = (error.square() if config.huber_threshold is None else huber(error, config.huber_threshold)).mean()
+        q = batch.reweigh(q, target)  # does nothing unless the replay is prioritized
+        loss = regression_loss(q, target, config.huber_threshold)
         self.optimizer.minimize(loss, self.progress)
         return {"loss": loss, "q": q.detach().mean().item() * self.reward_scaler.unit}
 

@@ -23,7 +23,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from minirl.algorithms.dqn import huber
+from minirl.algorithms.dqn import regression_loss
 from minirl.parts.acting import Acting
 from minirl.parts.action_noise import ActionNoiseConfig, explore, with_noise
 from minirl.parts.agent import Agent, Metrics, Setup
@@ -127,8 +127,8 @@ class NAF(Agent):
         bowl = self.network(batch.obs)
         q = bowl.q(batch.action)
 
-        error = target - batch.reweigh(q, target)  # reweigh does nothing unless the replay is prioritized
-        loss = (error.square() if config.huber_threshold is None else huber(error, config.huber_threshold)).mean()
+        q = batch.reweigh(q, target)  # does nothing unless the replay is prioritized
+        loss = regression_loss(q, target, config.huber_threshold)
         self.optimizer.minimize(loss + config.saturation_penalty * bowl.unsquashed.square().mean(), self.progress)
         return {"loss": loss, "q": q.detach().mean() * self.reward_scaler.unit}
 

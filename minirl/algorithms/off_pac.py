@@ -27,7 +27,7 @@ import torch
 from torch import Tensor, nn
 
 from minirl.algorithms.ddpg import OneCritic
-from minirl.algorithms.dqn import huber
+from minirl.algorithms.dqn import regression_loss
 from minirl.parts.acting import Acting
 from minirl.parts.agent import Agent, Metrics, Setup
 from minirl.parts.batch import Batch
@@ -166,8 +166,8 @@ class OffPAC(Agent):
         q = self.critic(batch.obs, self.clipped(batch.action))
         if config.center_critics:
             q = self.critic.recentre(q, target, batch.weight, config.huber_threshold)
-        error = target - batch.reweigh(q, target)  # reweigh does nothing unless the replay is prioritized
-        loss = (error.square() if config.huber_threshold is None else huber(error, config.huber_threshold)).mean()
+        q = batch.reweigh(q, target)  # does nothing unless the replay is prioritized
+        loss = regression_loss(q, target, config.huber_threshold)
         self.critic_optimizer.minimize(loss, self.progress)
         return {"critic_loss": loss}
 

@@ -66,6 +66,15 @@ def test_huber_is_pytorchs_in_value_and_slope():
     assert near(torch.autograd.grad(loss.sum(), error)[0], error.clamp(-1.5, 1.5))
 
 
+@pytest.mark.parametrize("threshold", [None, 1.5])
+def test_the_fused_loss_is_the_equation_and_leaves_the_target_alone(threshold):
+    q, target = torch.linspace(-4, 4, 33, requires_grad=True), torch.ones(33, requires_grad=True)
+    expected = ((target - q).square() if threshold is None else dqn.huber(target - q, threshold)).mean()
+    found = dqn.regression_loss(q, target, threshold)
+    slope, target_slope = torch.autograd.grad(found, [q, target], allow_unused=True)
+    assert near(found, expected) and near(slope, torch.autograd.grad(expected, q)[0]) and target_slope is None
+
+
 @pytest.mark.parametrize(("threshold", "resting_point"), [(None, 1), (1.0, 1 / 99)])
 def test_the_level_rests_where_the_loss_does(threshold, resting_point):
     network, rewards = table_agent([[0.0]]).network, torch.tensor([100.0] + [0.0] * 99)
