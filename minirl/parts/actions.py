@@ -46,6 +46,7 @@ class Actions:
         self.bounded = bool(scaled.all())
         self._centre = np.clip((high + low) / 2, self._low, self._high)
         self._radius = (high - low) / 2
+        self._is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1 and space.dtype.kind == "f"
         self.kind: ActionKind
         if self.size:
             self.kind = "mixed" if self.counts else "continuous"
@@ -57,9 +58,11 @@ class Actions:
         if isinstance(self.space, spaces.Discrete):
             return (actions + self._starts).tolist()
         table = actions.reshape(len(actions), -1)
-        indices = table[:, : len(self.counts)].astype(np.int64) + self._starts
         reals = self._centre + self._radius * table[:, len(self.counts) :]
         reals = np.minimum(np.maximum(reals, self._low), self._high)
+        if self._is_vector:
+            return list(reals.astype(self.space.dtype))
+        indices = table[:, : len(self.counts)].astype(np.int64) + self._starts
         columns: list[Any] = []
         for _, leaf in self._leaves:
             shape = leaf.shape or ()

@@ -50,5 +50,10 @@ class Batch:
         """One shuffled pass, in parts of nearly equal size, so that none is a noisy scrap."""
         count = math.ceil(len(self) / size)
         order = self.obs.shuffled_runs(rng) if isinstance(self.obs, Sequences) else rng.permutation(len(self))
-        for rows in np.array_split(order, min(count, order.shape[-1]), axis=-1):
-            yield self.select(rows)
+        if isinstance(self.obs, Sequences):
+            yield from map(self.select, np.array_split(order, min(count, order.shape[-1]), axis=-1))
+            return
+        # Shuffled once and then cut, which takes fewer operations than selecting each part.
+        parts = {name: value.tensor_split(count) for name, value in vars(self.select(order)).items()}
+        for index in range(count):
+            yield Batch(**{name: pieces[index] for name, pieces in parts.items()})

@@ -17,6 +17,7 @@ from minirl.parts.errors import MiniRLError, NotFinite
 from minirl.parts.exploration import HeldActions
 from minirl.parts.rollout import Rollout
 from minirl.parts.stepping import EPISODE_CAP, reset_env, step_env, time_limit
+from minirl.parts.transfer import to_array
 
 Step = tuple[dict[str, np.ndarray], dict[str, Tensor]]
 
@@ -111,7 +112,7 @@ class Collector:
             members = [agent.act(obs, deterministic=False) for obs in self._raw]
             return agent.actions.encode(members), members
         if type(agent).choose is not Agent.choose:  # even for random actions, since it keeps the notes
-            action = agent.choose(agent.observations.tensor(self._rows), self._acting).cpu().numpy()
+            action = to_array(agent.choose(agent.observations.tensor(self._rows), self._acting))
         if random:
             action = agent.actions.random(len(self.envs), agent.rng)
         if action.dtype.kind == "f" and not np.isfinite(action).all():

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from minirl.parts.acting import Acting
 from minirl.parts.equation import equation
+from minirl.parts.transfer import to_array, to_device
 
 
 @equation
@@ -70,7 +71,7 @@ def gaussian_kl(old_mean: Tensor, old_log_std: Tensor, mean: Tensor, log_std: Te
 
 
 def normal_noise(like: Tensor, rng: np.random.Generator) -> Tensor:
-    return torch.from_numpy(rng.standard_normal(tuple(like.shape), np.float32)).to(like.device)
+    return to_device(rng.standard_normal(tuple(like.shape), np.float32), like.device)
 
 
 class Distribution(ABC):
@@ -120,9 +121,9 @@ class Categorical(Distribution):
 
     def sample(self, rng: np.random.Generator) -> Tensor:
         # The largest of logits plus Gumbel noise is an exact sample of the softmax.
-        logits = self.logits.numpy(force=True)
+        logits = to_array(self.logits)
         noisy = logits + rng.gumbel(size=logits.shape).astype(np.float32)
-        return torch.from_numpy(np.asarray(noisy.argmax(-1))).to(self.logits.device)
+        return to_device(np.asarray(noisy.argmax(-1)), self.logits.device)
 
     def mode(self) -> Tensor:
         return self.logits.argmax(-1)

@@ -17,7 +17,20 @@ def _has_hooks(module: nn.Module) -> bool:
 
 
 class Network(nn.Module):
-    """An `nn.Module` that calls `forward` directly."""
+    """An `nn.Module` that calls `forward` directly, and finds its parts as quickly as plain attributes."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name in vars(self).get("_modules", ()):
+            vars(self)[name] = value  # `nn.Module` finds it only after the usual lookup has raised an error
+
+    def add_module(self, name: str, module: nn.Module | None) -> None:
+        super().add_module(name, module)
+        vars(self).pop(name, None)
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        vars(self).pop(name, None)
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
         return super().__call__(*inputs, **options) if _has_hooks(self) else self.forward(*inputs, **options)

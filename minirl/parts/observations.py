@@ -18,6 +18,7 @@ from torch import Tensor
 from minirl.parts.errors import MiniRLError, NotFinite
 from minirl.parts.normalizer import Normalizer
 from minirl.parts.spaces import Leaf, Path, choices, label, leaves, pick
+from minirl.parts.transfer import to_device
 
 SMALLEST_IMAGE_SIDE = 8
 
@@ -176,7 +177,7 @@ class Observations:
             table = vector.reshape(-1, self._vector_size)
             table[np.arange(len(table))[:, None], hot.reshape(len(table), -1)] = 1.0
         if not self._images:
-            return torch.from_numpy(vector).to(self.device)
+            return to_device(vector, self.device)
         pixels = torch.from_numpy(rows[..., 4 * self._number_count :]).to(self.device) * self._pixel_gain
         if self._mean_image is not None:
             pixels -= self._mean_image

@@ -20,14 +20,22 @@ ADAM_BETAS, ADAM_EPSILON = (0.9, 0.999), 1e-8
 RMSPROP_DECAY, RMSPROP_EPSILON = 0.99, 1e-5
 
 
-def _gradients(output: Tensor, parameters: Sequence[Tensor], **options: Any) -> list[Tensor]:
-    parts = torch.autograd.grad(output, parameters, allow_unused=True, **options)
+def _or_zeros(parts: Sequence[Tensor | None], parameters: Sequence[Tensor]) -> list[Tensor]:
     return [torch.zeros_like(like) if part is None else part for part, like in zip(parts, parameters, strict=True)]
 
 
 def flat_gradient(output: Tensor, parameters: Sequence[Tensor], **options: Any) -> Tensor:
     """The gradient of a scalar as one vector, with zeros for parameters that it does not depend on."""
-    return torch.cat([part.ravel() for part in _gradients(output, parameters, **options)])
+    parts = torch.autograd.grad(output, parameters, allow_unused=True, **options)
+    return torch.cat([part.ravel() for part in _or_zeros(parts, parameters)])
+
+
+def _gradients(loss: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
+    """The call that `torch.autograd.grad` ends in, without its checks: `minimize` has made those that matter."""
+    engine = torch.autograd.Variable._execution_engine
+    seed = torch.ones_like(loss)
+    parts = engine.run_backward((loss,), (seed,), False, False, tuple(parameters), True, accumulate_grad=False)
+    return _or_zeros(parts, parameters)
 
 
 def gradient_noise_std(scale: float, exponent: float, updates: int) -> float:
@@ -94,6 +102,7 @@ class Optimizer:
         self._share_of_lr = share_of_lr if rates else None
         self.mean = torch.zeros_like(share_of_lr)
         self.square = torch.zeros_like(self.mean)
+        self._one = self.mean.new_ones(())  # adding a multiple of this is quicker than adding a Python number
 
     def minimize(self, loss: Tensor, progress: float = 0.0) -> float:
         """Take a step down `loss`, and return the gradient's norm before clipping.
@@ -146,7 +155,7 @@ class Optimizer:
         self.square.lerp_(gradient.square_(), 1 - second)
         # Both averages start at zero; the corrections for that are folded into two scalars.
         root = math.sqrt(1 - second**self.updates)
-        torch.div(self.mean, self.square.sqrt().add_(ADAM_EPSILON * root), out=gradient)
+        torch.div(self.mean, self.square.sqrt().add_(self._one, alpha=ADAM_EPSILON * root), out=gradient)
         return root / (1 - first**self.updates)
 
     def _rmsprop(self, gradient: Tensor) -> float:

@@ -68,7 +68,8 @@ class QNetworks(Levelled):
         features = self.encoder(obs, acting)
         if action is not None and not self.discrete:
             features = torch.cat([features, action], dim=-1)
-        q = self.layers(features.expand(self.count, -1, -1)) + self.level
+        stacked = features.expand(self.count, -1, -1) if self.count > 1 else features.unsqueeze(0)
+        q = self.layers(stacked) + self.level
         if action is None:
             return q
         return (q.gather(-1, action.expand(self.count, -1).unsqueeze(-1)) if self.discrete else q).squeeze(-1)

@@ -19,6 +19,7 @@ from minirl.parts.frames import Frames
 from minirl.parts.memory import SequenceConfig
 from minirl.parts.priorities import PrioritizedBatch, SumTree, importance_weights, replay_priority
 from minirl.parts.rollout import Rollout
+from minirl.parts.transfer import to_device
 from minirl.parts.windows import EpisodeIndex
 
 FIELDS = ("obs", "action", "reward", "next_obs", "terminated")
@@ -169,7 +170,7 @@ class Replay:
         rows = self._arrays[name].take(places, axis=0)
         if name in ("obs", "next_obs"):
             return self.observations.tensor(self._frames.rows(rows) if self._frames else rows)
-        return torch.from_numpy(rows).to(self.observations.device)
+        return to_device(rows, self.observations.device)
 
     def _array_for(self, name: str, values: np.ndarray) -> np.ndarray:
         old = self._arrays.get(name, values[:0])

@@ -8,10 +8,10 @@ from minirl.parts.equation import equation, require_same_shape
 
 def _backward_sum(terms: Tensor, carry: Tensor) -> Tensor:
     """x_t = terms_t + carry_t x_{t+1}, with x = 0 beyond the end."""
-    total, totals = torch.zeros_like(terms[0]), []
-    for term, weight in zip(reversed(terms.unbind()), reversed(carry.unbind()), strict=True):
-        total = torch.addcmul(term, weight, total)
-        totals.append(total)
+    *earlier, (last, _) = zip(terms.unbind(), carry.unbind(), strict=True)
+    totals = [last]
+    for term, weight in reversed(earlier):
+        totals.append(torch.addcmul(term, weight, totals[-1]))
     return torch.stack(totals[::-1])
 
 
@@ -82,5 +82,5 @@ def standardize(advantage: Tensor) -> Tensor:
 
 def explained_variance(value: Tensor, target: Tensor) -> Tensor:
     """1 for a perfect critic, 0 for one no better than a constant, and never below −1."""
-    unexplained = (target - value).var(correction=0) / (target.var(correction=0) + 1e-12)
-    return (1 - unexplained).clamp(min=-1)
+    unexplained, total = (target - value).var(correction=0).item(), target.var(correction=0).item()
+    return target.new_full((), max(1 - unexplained / (total + 1e-12), -1.0))

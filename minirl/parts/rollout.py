@@ -11,6 +11,7 @@ from torch import Tensor
 from minirl.parts.batch import Batch
 from minirl.parts.memory import Sequences
 from minirl.parts.observations import Observations
+from minirl.parts.transfer import to_device
 
 
 class Rollout:
@@ -50,7 +51,7 @@ class Rollout:
         # Made on first use: a method with replay never asks.
         if name not in vars(self).get("arrays", ()):
             raise AttributeError(f"A rollout has no {name!r}.")
-        tensor = vars(self)[name] = torch.from_numpy(self.arrays[name]).to(self._observations.device)
+        tensor = vars(self)[name] = to_device(self.arrays[name], self._observations.device)
         return tensor
 
     @cached_property

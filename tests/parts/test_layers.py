@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from minirl.parts.layers import Layers, StackedLinear
+from minirl.parts.layers import Layers, Network, StackedLinear
 
 
 def chain():
@@ -29,3 +29,15 @@ def test_hooks_still_run_on_the_chain_and_on_its_layers(hook):
         getattr(module, f"register_{hook}_hook")(lambda module, *_: called.append(module))
     layers(torch.randn(2, 7, 3, requires_grad=True)).sum().backward()
     assert sorted(map(id, called)) == sorted(map(id, hooked))
+
+
+@pytest.mark.parametrize("replace", [setattr, Network.add_module])
+def test_a_part_that_is_replaced_copied_or_deleted_is_not_remembered(replace):
+    network, new = Network(), nn.Linear(1, 1)
+    network.part = nn.Linear(1, 1)
+    replace(network, "part", new)
+    assert network.part is new and list(network.children()) == [new]
+    twin = copy.deepcopy(network)
+    assert twin.part is not new and list(twin.children()) == [twin.part]
+    del network.part
+    assert not hasattr(network, "part") and not network.state_dict()
