@@ -16,6 +16,7 @@ from minirl.parts.errors import MiniRLError
 from minirl.runs.building import find_algorithm, name_of
 from minirl.runs.checkpoint import restore
 from minirl.runs.environments import EnvLike, EnvSource
+from minirl.runs.fingerprints import fingerprint
 from minirl.runs.jobs import Failed, Finished, Job, in_turn, on_cluster, on_local_cores
 from minirl.runs.ledger import claim_folder, finished_earlier, folders_for, record
 from minirl.runs.progress import in_notebook
@@ -133,7 +134,7 @@ def compare(
     described = {label: _described(label, call, source) for label, call in calls.items()}
     folders = {} if out is None else folders_for(out, calls)
     for label, folder in folders.items():
-        claim_folder(folder, described[label])
+        claim_folder(folder, described[label], _own_code(calls[label], source))
 
     sent = source.name if isinstance(env, str) and source.name else env  # a file's path is now absolute
     jobs = [
@@ -183,6 +184,12 @@ def _described(label: str, call: dict[str, Any], source: EnvSource) -> dict[str,
     env = source.name and source.name.rpartition(":")[2]  # a file may move
     use = sorted(function.__name__ for function in call["use"])
     return {"algorithm": name_of(cls), "env": env, "steps": steps, "use": use, **config_to_json(config)}
+
+
+def _own_code(call: dict[str, Any], source: EnvSource) -> dict[str, str]:
+    code = {function.__name__: function for function in call["use"]}
+    code |= {"the agent": find_algorithm(call["algorithm"]), "the environment": source.maker}
+    return {name: fingerprint(each) for name, each in code.items()}
 
 
 def _gathered(jobs: list[Job], done: dict[tuple[str, int], Finished], seeds: list[int]) -> Comparison:

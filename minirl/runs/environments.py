@@ -49,6 +49,11 @@ class EnvSource:
                 f"environment, not {env!r}. For several copies, pass the function and set num_envs."
             )
 
+    @property
+    def maker(self) -> Callable[..., gym.Env]:
+        """The function or class that its environments come from."""
+        return self._factory if self.instance is None else type(getattr(self.instance, "unwrapped", self.instance))
+
     @contextmanager
     def opened(self, render: bool = False) -> Iterator[list[gym.Env]]:
         """A list with one environment, which `fill` extends. All but a user's own instance are closed after."""

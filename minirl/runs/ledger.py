@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
@@ -10,9 +11,11 @@ from typing import Any
 from minirl.parts.errors import MiniRLError
 from minirl.runs.checkpoint import CHECKPOINT, read_snapshot
 from minirl.runs.files import write_text
+from minirl.runs.fingerprints import PYTHON
 from minirl.runs.jobs import Finished, Job
 
 VARIANT, RESULT = "variant.json", "result.json"
+CODE = f"code in Python {PYTHON}"
 
 
 def folders_for(out: str | PathLike[str], labels: Iterable[str]) -> dict[str, Path]:
@@ -25,15 +28,25 @@ def folders_for(out: str | PathLike[str], labels: Iterable[str]) -> dict[str, Pa
     return {label: root / name for label, name in names.items()}
 
 
-def claim_folder(folder: Path, variant: dict[str, Any]) -> None:
-    """Refuse to pass off runs of other settings as this variant's."""
+def claim_folder(folder: Path, variant: dict[str, Any], code: dict[str, str]) -> None:
+    """Refuse to pass off runs of other settings as this variant's. `code` has a fingerprint for each name.
+
+    Edited code only gets a warning: the edit may just mend the crash of one run, and leave the others valid.
+    """
     stored = _read(folder / VARIANT) if any(folder.glob(f"seed-*/{CHECKPOINT}")) else {}
     changes = [
         f"{name} is {stored[name]!r}, not {new!r}" for name, new in variant.items() if stored.get(name, new) != new
     ]
     if changes:
         raise MiniRLError(f"{folder} holds runs where {'; '.join(changes)}. Choose another label or another folder.")
-    write_text(folder / VARIANT, json.dumps(variant, indent=2) + "\n")
+    first = stored.get(CODE, {})
+    if edited := [name for name, digest in code.items() if first.get(name, digest) != digest]:
+        warnings.warn(
+            f"The code of {' and of '.join(edited)} has changed since the runs in {folder} were made. They are not "
+            "trained again, so their results are the old code's. Choose another label, or delete that folder.",
+            stacklevel=3,
+        )
+    write_text(folder / VARIANT, json.dumps(stored | variant | {CODE: code | first}, indent=2) + "\n")
 
 
 def finished_earlier(job: Job) -> Finished | None:

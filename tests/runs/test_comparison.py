@@ -1,4 +1,5 @@
 import os
+import warnings
 
 import pytest
 
@@ -63,6 +64,25 @@ def test_a_failed_run_does_not_lose_the_others(tmp_path):
     with pytest.raises(minirl.MiniRLError, match="(?s)2 of 4 runs failed.*bad seed 0, bad seed 1: Zero") as failure:
         minirl.compare(variants, Strict(), seeds=2, steps=40, out=tmp_path, progress=False)
     assert list(failure.value.comparison.returns) == ["good"] and minirl.load(tmp_path / "good" / "seed-1").steps == 40
+
+
+def test_edited_code_is_pointed_out_for_as_long_as_its_runs_are_kept(tmp_path):
+    def weighted(weight):
+        def value_loss(value, target):
+            return weight * a2c.value_loss(value, target)
+
+        return value_loss
+
+    def run(weight):
+        variant = PLAIN | {"num_envs": 1, "use": [weighted(weight)]}
+        return minirl.compare({"a": variant}, Strict(), seeds=1, steps=40, out=tmp_path, progress=False)
+
+    first = run(1)
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="The code of value_loss has changed"):
+            assert run(2).seconds == first.seconds
+    with warnings.catch_warnings(action="error"):
+        run(1)
 
 
 def test_runs_of_other_settings_are_not_passed_off_as_these(tmp_path):
