@@ -122,7 +122,7 @@ def _symptom(got: Outcome, wanted: Outcome, every: list[tuple[Outcome, Outcome]]
             return ["the sign is flipped.", "Is the result meant to be minimised or maximised?"]
         if factor is not None:
             return [f"the result is always {factor:.4g} times the right one."]
-        return ["the values are wrong, in a way that this check has no name for.", "Try this input by hand."]
+        return ["the result is wrong, in a way that this check has no name for.", "Try this input by hand."]
     return _gradient_symptom(got, wanted, differing_gradient(got, wanted, tolerance) or "")
 
 

@@ -21,6 +21,7 @@ from minirl.runs.training import train
 
 # A task is tried afresh with each budget, so a sound agent passes quickly and a slow one is not blamed.
 BUDGETS, BUDGETS_WITH_REPLAY = (6000, 20_000, 40_000), (2000, 6000, 20_000)
+ONLY_SLOW = " If it may just be slow, leave `steps` out."
 SPACES: dict[str, gym.Space] = {"discrete": spaces.Discrete(2), "continuous": spaces.Box(-1, 1, (1,))}
 
 
@@ -102,7 +103,7 @@ class _Climber:
             passed, seen = self._try_rung(rung, kinds)
             results.append(RungResult(rung.name, "passed" if passed else "failed", seen))
             if not passed:
-                return Probe(name, results, rung.points_to)
+                return Probe(name, results, rung.points_to + (ONLY_SLOW if len(self.budgets) == 1 else ""))
         return Probe(name, results)
 
     def _usable_kinds(self) -> list[str]:
@@ -128,7 +129,7 @@ class _Climber:
             return "it does not learn from the task's reward"
         if rung.needs_critic and not self.has_critic:
             return "it has no critic to ask"
-        return "it takes no real actions" if rung.needs_real_actions and "continuous" not in kinds else None
+        return "this rung is for continuous actions" if rung.needs_real_actions and "continuous" not in kinds else None
 
     def _try_rung(self, rung: Rung, kinds: list[str]) -> tuple[bool, str]:
         """With the first kind of action for which training calls all of `use`, which later rungs then keep."""

@@ -120,7 +120,7 @@ START_STATE = Rung(
     "distinct start state",
     values([[(0, -2.0), (1, 1.0), (1, 1.0)]], {0: -2 + GAMMA / (1 - GAMMA), 1: 1 / (1 - GAMMA)}, cut_off=True),
     "A costly first step leads to a state that pays 1 for ever, until it is truncated. The next episode leaks "
-    "into this one: s′ is the observation after the reset, or a recursion runs on past the truncation.",
+    "into this one: s′ is the observation after the reset, or a sum of rewards runs on past the truncation.",
     needs_critic=True,
 )
 BOUNDS = Rung(

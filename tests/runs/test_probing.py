@@ -82,7 +82,7 @@ def test_a_class_that_takes_only_discrete_actions_need_not_say_so():
         "action by observation",
         "delayed reward",
     ]
-    assert result.passed and result.rungs[-1].seen == "it takes no real actions"
+    assert result.passed and result.rungs[-1].seen == "this rung is for continuous actions"
 
 
 def test_a_function_for_real_actions_is_probed_with_them():

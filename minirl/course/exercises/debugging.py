@@ -84,6 +84,20 @@ def _(state: Tensor, reward: Tensor, next_state: Tensor, cut: Tensor, gamma: flo
     return _solved(moves / moves.sum(dim=1, keepdim=True).clamp(min=1), leaves @ reward / leaves.sum(dim=1), gamma)
 
 
+@settled.mistake("you divide the columns of M, not its rows.")
+def _(state: Tensor, reward: Tensor, next_state: Tensor, cut: Tensor, gamma: float) -> Tensor:
+    """A matrix divided by counts [S] is divided along its last axis. Row s needs n_s: use counts[:, None]."""
+    leaves, reaches = _indicators(state, next_state)
+    counts = leaves.sum(dim=1)
+    return _solved(leaves @ (reaches * ~cut).T / counts, leaves @ reward / counts, gamma)
+
+
+@settled.mistake("you sum each state's rewards.")
+def _(state: Tensor, reward: Tensor, next_state: Tensor, cut: Tensor, gamma: float) -> Tensor:
+    """A state is worth no more for being visited often. Divide its rewards by n_s, as you do its row of M."""
+    return settled_values(state, reward * state.bincount()[state], next_state, cut, gamma)
+
+
 @settled.mistake("the matrix is transposed.")
 def _(state: Tensor, reward: Tensor, next_state: Tensor, cut: Tensor, gamma: float) -> Tensor:
     """Value then flows forwards in time. The row is the state that is left, and the column the one reached."""

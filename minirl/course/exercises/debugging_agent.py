@@ -32,6 +32,12 @@ ROUNDS = (2000, 2000, 4000, 4000, 8000)  # of steps; a quick agent passes after 
 ASKS_0, ASKS_1, TO_WIN, TO_LOOP, WIN, LOSE, LOOP = STATES = range(7)
 REWARDS = (-2.0, -2.0, -2.0, -2.0, 1.0, -1.0, 1.0)
 ANSWERS = {WIN: 1.0, TO_WIN: -2 + GAMMA, LOOP: 1 / (1 - GAMMA), TO_LOOP: -2 + GAMMA / (1 - GAMMA)}
+DESCRIBED = {
+    WIN: "a last step that pays 1",
+    TO_WIN: "a step that pays −2 before a last one that pays 1",
+    LOOP: "a state that pays 1 for ever",
+    TO_LOOP: "a step that pays −2 before a state that pays 1 for ever",
+}
 SEEN_AS = np.eye(len(STATES), dtype=np.float32)
 
 
@@ -93,7 +99,8 @@ class MyAgent(Agent):
         ended = rollout.terminated | rollout.truncated
         cut = {"one flag": ended, "never cut": ended & False}.get(slip or "", rollout.terminated)
         gamma = 0.99 if slip == "own gamma" else self.config.gamma
-        target = values + gae(rollout.reward, values, next_values, cut, ended, gamma, 0.9)
+        here, there = (next_values, values) if slip == "swapped" else (values, next_values)
+        target = values + gae(rollout.reward, here, there, cut, ended, gamma, 0.9)
         advantage = standardize(values - target if slip == "downhill" else target - values)
 
         for _ in range(4):
@@ -154,22 +161,26 @@ def _critic_fault(result: Result) -> Mistake | str:
     values = result.values
     if values[LOOP] > 4 and values[WIN] < 4:
         return SLIPS["own gamma"]
+    if max(values[TO_WIN], values[TO_LOOP]) < -10 < min(values[WIN], values[LOOP]):
+        return SLIPS["swapped"]
     if np.ptp(list(values.values())) < 0.5:
         return SLIPS["broadcast"]
     if result.near(WIN, ANSWERS[LOOP]):
         return SLIPS["never cut"]
-    if all(0.1 < values[state] - ANSWERS[state] < 1.5 for state in (WIN, LOOP)):
+    excess = {state: values[state] - ANSWERS[state] for state in ANSWERS}
+    if min(excess[WIN], excess[LOOP]) > 0.1 and all(-VALUE_TOLERANCE < each < 1.5 for each in excess.values()):
         return SLIPS["leak"]
     if result.near(WIN, ANSWERS[WIN]) and result.near(TO_WIN, ANSWERS[TO_WIN]):
         if 1.1 < values[LOOP] < 1.5:  # 1.25 from the rewards alone, and 1.33 from one-step targets
             return SLIPS["one flag"]
         if values[LOOP] <= 1.1:
             return SLIPS["next episode"]
-    found, expected = (", ".join(f"{each[state]:.2f}" for state in ANSWERS) for each in (values, ANSWERS))
+    worst = max(ANSWERS, key=lambda state: abs(excess[state]))
     return (
-        f"after {sum(ROUNDS):,} steps the critic's values are not right.\nWith γ = {GAMMA} it gives {found} where "
-        f"{expected} are due. minirl.probe(MyAgent) tests one thing at a time, and trains for longer. If that passes, "
-        "the critic is only slow or noisy: change its step size, or collect shorter rollouts."
+        f"after {sum(ROUNDS):,} steps the critic's values are not right.\nWith γ = {GAMMA}, {DESCRIBED[worst]} is "
+        f"worth {ANSWERS[worst]:g}, and it says {values[worst]:.2f}. minirl.probe(MyAgent) tests one thing at a time, "
+        "and trains for longer. If that passes, the critic is only slow or noisy: change its step size, or collect "
+        "shorter rollouts."
     )
 
 
@@ -228,6 +239,12 @@ SLIPS = dict(
             "the critic gives every state about the same value.",
             "Values [B, 1] less targets [B] make [B, B], so that each value learns the mean target. Use squeeze(-1). "
             "If the shapes are right, are observations and targets in the same order?",
+        ),
+        (
+            "swapped",
+            "the values of first states fall without limit.",
+            "Their own value does not pull them back. That happens when V(s) and V(s′) change places in the TD "
+            "error, r + γ V(s′) − V(s). Check the order of values and next_values.",
         ),
         (
             "never cut",

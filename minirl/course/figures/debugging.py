@@ -37,7 +37,7 @@ def logs(agents: Mapping[str, Agent]) -> Picture:
     figure, axes = new_figure(3, size=(9, 3))
     for ax, column in zip(axes, ("return", "entropy", "explained_variance"), strict=True):
         for (label, agent), style in zip(agents.items(), LINE_STYLES, strict=False):
-            values = smooth(agent.history[column], 0.15)
+            values = smooth(agent.history[column], 0 if column == "entropy" else 0.15)  # it would hide a plunge
             ax.plot(agent.history["step"], values, style, label=label if ax is axes[0] else None)
         label_steps(ax, quantity_name(column))
     figure.legend(frameon=False, loc="outside upper center", ncols=len(agents))
