@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import torch
 from torch import Tensor
 
 from minirl.parts.acting import Acting
@@ -12,6 +11,7 @@ from minirl.parts.config import NonNegative, Rate, Whole
 from minirl.parts.distributions import normal_noise
 from minirl.parts.equation import equation
 from minirl.parts.rollout import Rollout
+from minirl.parts.transfer import to_device
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def with_noise(action: Tensor, acting: Acting, config: ActionNoiseConfig) -> Ten
         return action
     noise = config.action_noise * normal_noise(action, acting.rng)
     if config.noise_kind == "ou":
-        previous, first = acting.notes.get("noise", noise * 0), torch.from_numpy(acting.first).to(action.device)
+        previous, first = acting.notes.get("noise", noise * 0), to_device(acting.first, action.device)
         noise = acting.notes["noise"] = ornstein_uhlenbeck(previous, noise, first, config.noise_decay)
     return (action + noise).clamp(-1, 1)
 

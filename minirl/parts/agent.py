@@ -13,6 +13,7 @@ from minirl.parts.actions import ACTION_KINDS, ActionKind, Actions
 from minirl.parts.config import BaseConfig
 from minirl.parts.errors import MiniRLError
 from minirl.parts.observations import Observations
+from minirl.parts.transfer import to_array
 
 if TYPE_CHECKING:
     from minirl.parts.collector import Collector
@@ -88,7 +89,7 @@ class Agent:
         self.acting.deterministic = deterministic
         action = self.choose(self.observations.encode(obs), self.acting)
         self.acting.first = np.zeros(1, bool)
-        return self.actions.decode(action.cpu().numpy())[0]
+        return self.actions.decode(to_array(action))[0]
 
     @torch.no_grad()
     def value(self, obs: Any) -> float:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from minirl.parts.memory import Sequences
+from minirl.parts.transfer import to_device
 
 
 class Batch:
@@ -38,7 +38,7 @@ class Batch:
 
     def select(self, rows: np.ndarray) -> "Batch":
         """The samples at `rows`. With memory, `rows` is [L, n]: n runs of L consecutive steps."""
-        index = torch.from_numpy(rows.ravel()).to(self.action.device)
+        index = to_device(rows.ravel(), self.action.device)
         return Batch(
             **{
                 name: value.runs(index, len(rows)) if isinstance(value, Sequences) else value.index_select(0, index)
@@ -49,11 +49,12 @@ class Batch:
     def minibatches(self, size: int, rng: np.random.Generator) -> Iterator["Batch"]:
         """One shuffled pass, in parts of nearly equal size, so that none is a noisy scrap."""
         count = math.ceil(len(self) / size)
-        order = self.obs.shuffled_runs(rng) if isinstance(self.obs, Sequences) else rng.permutation(len(self))
         if isinstance(self.obs, Sequences):
-            yield from map(self.select, np.array_split(order, min(count, order.shape[-1]), axis=-1))
+            runs = self.obs.shuffled_runs(rng)
+            yield from map(self.select, np.array_split(runs, min(count, runs.shape[-1]), axis=-1))
             return
         # Shuffled once and then cut, which takes fewer operations than selecting each part.
-        parts = {name: value.tensor_split(count) for name, value in vars(self.select(order)).items()}
+        shuffled = self.select(rng.permutation(len(self)))
+        parts = {name: value.tensor_split(count) for name, value in vars(shuffled).items()}
         for index in range(count):
             yield Batch(**{name: pieces[index] for name, pieces in parts.items()})

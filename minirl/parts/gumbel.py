@@ -16,10 +16,11 @@ import torch
 from torch import Tensor
 
 from minirl.parts.equation import equation
+from minirl.parts.transfer import to_device
 
 
 def gumbel_noise(like: Tensor, rng: np.random.Generator) -> Tensor:
-    return torch.from_numpy(rng.gumbel(size=tuple(like.shape)).astype(np.float32)).to(like.device)
+    return to_device(rng.gumbel(size=tuple(like.shape)).astype(np.float32), like.device)
 
 
 @equation

@@ -24,6 +24,7 @@ from torch import Tensor, nn
 from minirl.parts.equation import equation
 from minirl.parts.errors import MiniRLError, NotFinite
 from minirl.parts.optimizer import flat_gradient, flat_values, require_finite, unflatten
+from minirl.parts.transfer import to_device
 
 SMALLEST_EIGENVALUE = 1e-6  # any below this is rounding error, and may be negative
 MOST_PATCHES = 4096  # a convolution's factors come from as many of the batch's images as give this many
@@ -134,7 +135,7 @@ class ConvolutionBlock(Block):
         layer, gradients = self.layer, output_gradients.flatten(2)
         count = math.ceil(MOST_PATCHES / gradients.shape[2])
         if count < len(inputs):
-            chosen = torch.from_numpy(rng.choice(len(inputs), count, replace=False)).to(inputs.device)
+            chosen = to_device(rng.choice(len(inputs), count, replace=False), inputs.device)
             inputs, gradients = inputs.index_select(0, chosen), gradients.index_select(0, chosen)
         patches = nn.functional.unfold(inputs, layer.kernel_size, layer.dilation, layer.padding, layer.stride)
         return convolution_factors(self.with_bias(patches.transpose(1, 2)), gradients.transpose(1, 2))

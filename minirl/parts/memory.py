@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from minirl.parts.acting import Acting
 from minirl.parts.config import Count, Whole
 from minirl.parts.equation import equation, is_replaced
+from minirl.parts.transfer import to_device
 
 RUN_LENGTH = 16  # steps that a gradient flows back through in a minibatch
 
@@ -107,7 +108,7 @@ class Memory(nn.Module):
     def step(self, features: Tensor, acting: Acting) -> Tensor:
         """Move the memories of N running episodes on by one observation."""
         before = acting.notes.get(self.note, features.new_zeros(len(features), self.width))
-        before = before * torch.from_numpy(~acting.first[:, None]).to(features.device)
+        before = before * to_device(~acting.first[:, None], features.device)
         state = self._cell(self.from_input(features), before)
         acting.notes.update({f"{self.note}_before": before, self.note: state})
         return torch.cat([features, state], dim=-1)

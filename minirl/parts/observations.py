@@ -178,12 +178,12 @@ class Observations:
             table[np.arange(len(table))[:, None], hot.reshape(len(table), -1)] = 1.0
         if not self._images:
             return to_device(vector, self.device)
-        pixels = torch.from_numpy(rows[..., 4 * self._number_count :]).to(self.device) * self._pixel_gain
+        pixels = to_device(rows[..., 4 * self._number_count :], self.device) * self._pixel_gain
         if self._mean_image is not None:
             pixels -= self._mean_image
         if not self._vector_size:
             return pixels
-        return torch.cat([pixels, torch.from_numpy(vector.copy()).to(self.device)], dim=-1)
+        return torch.cat([pixels, to_device(vector.copy(), self.device)], dim=-1)
 
     def track(self, rows: np.ndarray) -> None:
         """Add rows [B, width] to the running statistics."""

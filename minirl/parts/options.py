@@ -19,6 +19,7 @@ from minirl.parts.encoder import Encoder
 from minirl.parts.equation import equation
 from minirl.parts.networks import PolicyHead, ValueHead, hidden_layers, linear, mlp
 from minirl.parts.observations import Observations
+from minirl.parts.transfer import to_array, to_device
 
 
 class OptionTables(NamedTuple):
@@ -54,7 +55,7 @@ def call_and_return(beta: Tensor, choice: Tensor, acting: Acting) -> Tensor:
     """
     candidate = Categorical(choice.log()).choose(acting)
     coin = np.full(len(beta), 0.5, np.float32) if acting.deterministic else acting.rng.random(len(beta), np.float32)
-    first, toss = (torch.from_numpy(array).to(beta.device) for array in (acting.first, coin))
+    first, toss = (to_device(array, beta.device) for array in (acting.first, coin))
     running = acting.notes.get("option", candidate)
     option, drawn = next_option(beta, running, first, candidate, toss)
     # A learner's version may select by arithmetic, which gives floats.
@@ -72,7 +73,7 @@ def option_statistics(notes: dict[str, Tensor], num_options: int) -> dict[str, f
     An option also ends with its episode. `options_in_use` is the exponential of the shares' entropy: 1 if
     one option takes every step, and K if all take equal shares.
     """
-    option, drawn = notes["option"].cpu().numpy(), notes["drawn"].cpu().numpy()
+    option, drawn = to_array(notes["option"]), to_array(notes["drawn"])
     shares = np.bincount(option.ravel(), minlength=num_options) / option.size
     return {"option_length": option.size / max(drawn.sum(), 1), "options_in_use": 1 / np.prod(shares**shares)}
 

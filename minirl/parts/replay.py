@@ -19,7 +19,7 @@ from minirl.parts.frames import Frames
 from minirl.parts.memory import SequenceConfig
 from minirl.parts.priorities import PrioritizedBatch, SumTree, importance_weights, replay_priority
 from minirl.parts.rollout import Rollout
-from minirl.parts.transfer import to_device
+from minirl.parts.transfer import to_array, to_device
 from minirl.parts.windows import EpisodeIndex
 
 FIELDS = ("obs", "action", "reward", "next_obs", "terminated")
@@ -99,7 +99,7 @@ class Replay:
     def add(self, rollout: Rollout) -> None:
         blocks = {name: rollout.arrays[name] for name in FIELDS}
         # Memories are not kept: they were made by older weights, and are worked out anew from the sequence.
-        blocks |= {name: note.cpu().numpy() for name, note in rollout.notes.items() if not name.startswith("memory")}
+        blocks |= {name: to_array(note) for name, note in rollout.notes.items() if not name.startswith("memory")}
         if self._episodes:
             blocks |= self._episodes.label(rollout.arrays["first"])
         real = rollout.arrays.get("mask")

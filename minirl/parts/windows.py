@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from minirl.parts.memory import Windows
+from minirl.parts.transfer import to_device
 
 
 class EpisodeIndex:
@@ -57,8 +58,7 @@ class EpisodeIndex:
         column, step = (index[:wanted] for index in np.nonzero((joined[:, None] <= rows) & (rows < lengths[:, None])))
         obs = torch.cat([read("obs", trained[:1]), read("next_obs", trained)])
         picks, last_early = (
-            torch.from_numpy(index).to(obs.device)
-            for index in (step * count + column, early_lengths * count + np.arange(count))
+            to_device(index, obs.device) for index in (step * count + column, early_lengths * count + np.arange(count))
         )
         now = Windows(obs, picks, read("obs", early) if len(early) else None, last_early)
         return trained[step, column], now, replace(now, picks=picks + count)
